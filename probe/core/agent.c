@@ -38,7 +38,8 @@ static struct {
 } python;
 static bool requested, grew, wants_names;
 static uint64_t next_tick = UINT64_MAX;
-static int64_t blocks, blocks_to_pause_at = 16;
+VS_HOT_DATA struct vs_blocks vs_blocks = {.pause_at = 16};
+VS_THREAD_LOCAL uint32_t vs_ticks;
 
 // Only a process that is Python gets the agent's folder on its PYTHONPATH, and the agent puts the variable back as it
 // was. So a wrapper script sees no change, and can't drop the agent by setting a path of its own.
@@ -81,21 +82,14 @@ void vs_agent_request_names(void) {
   vs_agent_request_pause();
 }
 
-// Reading the clock on one call in 64 is soon enough; the first calls all look, for programs that make few.
-void vs_agent_tick(void) {
-  static VS_THREAD_LOCAL uint32_t calls;
-  if (++calls > 4096 && calls % 64) return;
+void vs_agent_check_clock(void) {
   uint64_t now = vs_now();
   if (now >= VS_LOAD(next_tick)) vs_agent_request_pause();
   vs_read_memory_if_due(now);
 }
 
-// What keeps a leak alive can only be found while the program runs, so the agent looks whenever blocks pile up.
-void vs_agent_count_blocks(int change) {
-  int64_t count = VS_PEEK(blocks) + change;
-  VS_POKE(blocks, count);
-  if (count < VS_PEEK(blocks_to_pause_at)) return;
-  VS_POKE(blocks_to_pause_at, count + count / 16 + 16);
+void vs_agent_blocks_piled_up(int64_t count) {
+  VS_POKE(vs_blocks.pause_at, count + count / 16 + 16);
   VS_STORE(grew, true);
   vs_agent_request_pause();
 }

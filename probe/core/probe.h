@@ -9,6 +9,13 @@
 
 #define VS_EXPORT __attribute__((visibility("default")))
 #define VS_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))  // keep small: it comes off every stack
+// Each operator of a real model pushes the probe out of the CPU's first caches and its TLB. So what runs for every
+// tensor and launch lies together, in few pages of code and one of data, and what is rare stays out of its way.
+#define VS_HOT __attribute__((noinline, section("vs_hot")))
+#define VS_HOT_DATA __attribute__((section(".data")))  // not among the large tables in .bss
+#define VS_COLD __attribute__((noinline, cold))
+#define VS_INLINE static inline __attribute__((always_inline))
+#define VS_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define VS_COUNT(array) (sizeof(array) / sizeof *(array))
 #define VS_LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
 #define VS_STORE(variable, value) __atomic_store_n(&(variable), (value), __ATOMIC_RELEASE)
@@ -17,21 +24,21 @@
 #define VS_POKE(variable, value) __atomic_store_n(&(variable), (value), __ATOMIC_RELAXED)
 #define VS_ADD(variable, value) __atomic_add_fetch(&(variable), (value), __ATOMIC_ACQ_REL)
 
-static inline uint32_t vs_hash(uint64_t key) { return (uint32_t)((key * 0x9E3779B97F4A7C15u) >> 32); }
+VS_INLINE uint32_t vs_hash(uint64_t key) { return (uint32_t)((key * 0x9E3779B97F4A7C15u) >> 32); }
 
 // process.c
 struct vs_settings {
-  char folder[3900];
-  uint64_t chunk_limit;
   bool cpu, lean, blocking, dumps, mark_all, mark_none;
+  uint64_t chunk_limit;
+  const char* folder;
 };
 extern struct vs_settings vs_settings;
 enum vs_state { VS_UNREAD, VS_ON, VS_SUSPENDED, VS_OFF };
 extern enum vs_state vs_state;
 bool vs_read_settings(void);  // another library's constructor may reach a hook before ours has run
-static inline bool vs_on(void) {
+VS_INLINE bool vs_on(void) {
   enum vs_state state = VS_LOAD(vs_state);
-  return state == VS_ON || (state == VS_UNREAD && vs_read_settings());
+  return !VS_RARELY(state != VS_ON) || (state == VS_UNREAD && vs_read_settings());
 }
 void vs_switch_off(const char* reason);
 void vs_suspend(bool suspended);  // for the benchmark, which compares both states inside one process
@@ -40,9 +47,14 @@ uint64_t vs_now(void);
 void* vs_zeroed_pages(size_t bytes);  // NULL on failure
 
 // stream.c. The first event or definition starts the stream, so a process that never meets a GPU leaves nothing.
-bool vs_started(void);
+extern struct vs_progress {
+  bool started;
+  uint64_t last_time;
+} vs_progress;
+VS_INLINE bool vs_started(void) { return VS_LOAD(vs_progress.started) && vs_on(); }
+// Enough to place something among the events.
+VS_INLINE uint64_t vs_last_event_time(void) { return VS_PEEK(vs_progress.last_time); }
 void vs_emit(enum vs_tag tag, uint8_t device, uint16_t detail, uint32_t stack, uint64_t address, uint64_t size);
-uint64_t vs_last_event_time(void);  // enough to place something among the events
 // Appends one line of JSON. In `format`: %s a string to quote, %r raw JSON, %d int, %u uint32_t, %U uint64_t.
 void vs_define(const char* format, ...);
 // The same, for a fact that has a place in time: `format` gives a JSON value, and an event points to it.
@@ -65,7 +77,7 @@ bool vs_called_from(const char* const* libraries, size_t count);
 void vs_native_before_fork(void);
 void vs_native_after_fork(bool child);
 
-// python.c
+// python.c and interpreter.c
 uint32_t vs_python_stack(uint32_t parent);         // with the modules that are running
 uint32_t vs_python_stack_plain(uint32_t parent);   // safe while a frame is being torn down, as in a free
 uint32_t vs_python_stack_again(uint32_t parent);   // for a launch, whose operator has often just allocated
@@ -76,22 +88,38 @@ void vs_python_after_fork(void);
 // agent.c
 void vs_agent_request_pause(void);
 void vs_agent_request_names(void);  // a pause in which the agent is given the model that is running
-void vs_agent_tick(void);           // cheap enough for hot paths
-void vs_agent_count_blocks(int change);
 void vs_agent_after_fork(void);
+
+extern VS_THREAD_LOCAL uint32_t vs_ticks;
+void vs_agent_check_clock(void);
+// Reading the clock on one call in 64 is soon enough; the first calls all look, for programs that make few.
+VS_INLINE void vs_agent_tick(void) {
+  if (VS_RARELY(++vs_ticks <= 4096 || vs_ticks % 64 == 0)) vs_agent_check_clock();
+}
+
+extern struct vs_blocks {
+  int64_t live, pause_at;
+} vs_blocks;
+void vs_agent_blocks_piled_up(int64_t count);
+// What keeps a leak alive can only be found while the program runs, so the agent looks whenever blocks pile up.
+VS_INLINE void vs_agent_count_blocks(int change) {
+  int64_t count = VS_PEEK(vs_blocks.live) + change;
+  VS_POKE(vs_blocks.live, count);
+  if (VS_RARELY(count >= VS_PEEK(vs_blocks.pause_at))) vs_agent_blocks_piled_up(count);
+}
 
 // symbols.c
 void* vs_real_dlsym(void);
 void* vs_lookup(void* handle, const char* name);  // dlsym, without our wrappers
 void* vs_next(const char* name);                  // the definition that ours hides, even in a library opened RTLD_LOCAL
 bool vs_is_ours(const void* address);
-#define VS_NEXT(name)              \
-  ({                               \
-    static void* cached;           \
-    void* found = VS_LOAD(cached); \
-    if (!found) {                  \
-      found = vs_next(name);       \
-      VS_STORE(cached, found);     \
-    }                              \
-    found;                         \
+#define VS_NEXT(name)                \
+  ({                                 \
+    VS_HOT_DATA static void* cached; \
+    void* found = VS_LOAD(cached);   \
+    if (VS_RARELY(!found)) {         \
+      found = vs_next(name);         \
+      VS_STORE(cached, found);       \
+    }                                \
+    found;                           \
   })

@@ -11,8 +11,8 @@
 
 #include "core/probe.h"
 
-struct vs_settings vs_settings;
-enum vs_state vs_state;
+VS_HOT_DATA struct vs_settings vs_settings;
+VS_HOT_DATA enum vs_state vs_state;
 
 static void in_parent(void) { vs_native_after_fork(false); }
 
@@ -31,13 +31,14 @@ static bool has_value(const char* name, const char* value) {
 }
 
 static void read_settings(void) {
+  static char own_copy[3900];
   const char* folder = getenv("VRAMSCOPE_FOLDER");
   const char* limit = getenv("VRAMSCOPE_CHUNKS");
-  if (!folder || strlen(folder) >= sizeof vs_settings.folder) {
+  if (!folder || strlen(folder) >= sizeof own_copy) {
     VS_STORE(vs_state, VS_OFF);
     return;
   }
-  strcpy(vs_settings.folder, folder);
+  vs_settings.folder = strcpy(own_copy, folder);
   vs_settings.chunk_limit = limit ? strtoull(limit, NULL, 10) : 256;
   vs_settings.cpu = has_value("VRAMSCOPE_CPU", "1");
   vs_settings.lean = has_value("VRAMSCOPE_LEAN", "1");
@@ -72,7 +73,7 @@ void vs_suspend(bool suspended) {
   if (VS_LOAD(vs_state) == (suspended ? VS_ON : VS_SUSPENDED)) VS_STORE(vs_state, suspended ? VS_SUSPENDED : VS_ON);
 }
 
-uint64_t vs_now(void) {
+VS_HOT uint64_t vs_now(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;

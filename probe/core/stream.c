@@ -22,15 +22,15 @@
 #define POPULATE_WRITE 23  // MADV_POPULATE_WRITE: one call instead of a fault for each page
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static struct {
-  bool started;
-  char folder[4000];
+static char folder[4000];
+VS_HOT_DATA struct vs_progress vs_progress;
+VS_HOT_DATA static struct {
   char* definitions;
   size_t length, reserved;
   uint64_t notes;
   struct vs_event* windows;
   uint64_t window_holds[WINDOWS];  // chunk number + 1
-  uint64_t next_event, last_time, last_tick;
+  uint64_t next_event, last_tick;
 } stream;
 
 // Makes sure that the disk has room first: touching a mapped page that it can't hold is a SIGBUS.
@@ -41,7 +41,7 @@ static bool map_file(const char* name, void* where, size_t offset, size_t bytes)
     vs_switch_off("the file size limit (ulimit -f) is too low");
     return false;
   }
-  snprintf(path, sizeof path, "%s/%s", stream.folder, name);
+  snprintf(path, sizeof path, "%s/%s", folder, name);
   int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   int error = file < 0 ? errno : posix_fallocate(file, (off_t)offset, (off_t)bytes);
   if (!error && mmap(where, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, (off_t)offset) == MAP_FAILED)
@@ -58,30 +58,28 @@ static void* reserve(size_t bytes) {
 
 // The number after the pid tells apart the images of a process that calls exec, and a pid that is used again.
 static bool start(void) {
-  if (stream.started || !vs_on()) return vs_on();
+  if (vs_progress.started || !vs_on()) return vs_on();
   int failed, image = 0;
-  do snprintf(stream.folder, sizeof stream.folder, "%s/%d-%d", vs_settings.folder, getpid(), image++);
-  while ((failed = mkdir(stream.folder, 0700)) && errno == EEXIST);
+  do snprintf(folder, sizeof folder, "%s/%d-%d", vs_settings.folder, getpid(), image++);
+  while ((failed = mkdir(folder, 0700)) && errno == EEXIST);
   if (failed || !(stream.definitions = reserve(DEFINITIONS_LIMIT)) ||
       !(stream.windows = reserve(WINDOWS * CHUNK_BYTES))) {
     vs_switch_off(strerror(errno));
     return false;
   }
-  VS_STORE(stream.started, true);
+  VS_STORE(vs_progress.started, true);
   vs_describe_process();
   return vs_on();
 }
 
-bool vs_started(void) { return VS_LOAD(stream.started) && vs_on(); }
-
-static bool map_chunk(uint64_t chunk) {
+VS_COLD static bool map_chunk(uint64_t chunk) {
   int saved = errno;
   char name[32], path[4096];
   pthread_mutex_lock(&lock);
   if (start() && stream.window_holds[chunk % WINDOWS] <= chunk) {
     // With nobody to fold old chunks, the oldest goes. The missing number marks the gap.
     if (chunk >= vs_settings.chunk_limit) {
-      snprintf(path, sizeof path, "%s/%llu", stream.folder, (unsigned long long)(chunk - vs_settings.chunk_limit));
+      snprintf(path, sizeof path, "%s/%llu", folder, (unsigned long long)(chunk - vs_settings.chunk_limit));
       unlink(path);
     }
     snprintf(name, sizeof name, "%llu", (unsigned long long)chunk);
@@ -97,25 +95,23 @@ static bool map_chunk(uint64_t chunk) {
   return mapped;
 }
 
-uint64_t vs_last_event_time(void) { return VS_PEEK(stream.last_time); }
-
 // The exact clock is a system call on some virtual machines. So of the events about tensors one in 8 reads it, and the
 // first after each tick of the coarse clock. The others are put just after the event before them.
-static uint64_t hurried_time(void) {
+VS_INLINE uint64_t hurried_time(void) {
   struct timespec tick;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &tick);
   uint64_t coarse = (uint64_t)tick.tv_sec << 32 | (uint64_t)tick.tv_nsec;
-  if (coarse == VS_PEEK(stream.last_tick) && VS_PEEK(stream.next_event) % 8) return VS_PEEK(stream.last_time) + 8;
+  if (coarse == VS_PEEK(stream.last_tick) && VS_PEEK(stream.next_event) % 8) return vs_last_event_time() + 8;
   VS_POKE(stream.last_tick, coarse);
   return vs_now();
 }
 
-void vs_emit(enum vs_tag tag, uint8_t device, uint16_t detail, uint32_t stack, uint64_t address, uint64_t size) {
+VS_HOT void vs_emit(enum vs_tag tag, uint8_t device, uint16_t detail, uint32_t stack, uint64_t address, uint64_t size) {
   if (!vs_on()) return;
   uint64_t now = tag <= VS_ROLE ? hurried_time() : vs_now();
-  VS_POKE(stream.last_time, now);
+  VS_POKE(vs_progress.last_time, now);
   uint64_t index = VS_ADD(stream.next_event, 1) - 1, chunk = index / CHUNK_EVENTS;
-  if (VS_LOAD(stream.window_holds[chunk % WINDOWS]) != chunk + 1 && !map_chunk(chunk)) return;
+  if (VS_RARELY(VS_LOAD(stream.window_holds[chunk % WINDOWS]) != chunk + 1) && !map_chunk(chunk)) return;
   struct vs_event* event = stream.windows + index % (WINDOWS * CHUNK_EVENTS);
   __builtin_prefetch(event + 4, 1);
   event->device = device;
@@ -210,5 +206,6 @@ void vs_stream_after_fork(void) {
   if (stream.definitions) munmap(stream.definitions, DEFINITIONS_LIMIT);
   if (stream.windows) munmap(stream.windows, WINDOWS * CHUNK_BYTES);
   memset(&stream, 0, sizeof stream);
+  memset(&vs_progress, 0, sizeof vs_progress);
   lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }

@@ -8,10 +8,10 @@
 #include "hooks/cuda/cuda.h"
 
 #define POINTER(object, offset) (*(void**)((char*)(object) + (offset)))
-#define HOOK(result, name, symbol, parameters)                           \
-  VS_EXPORT result name parameters __asm__(symbol);                      \
-  static __typeof__(name)* real_##name(void) { return VS_NEXT(symbol); } \
-  result name parameters
+#define HOOK(result, name, symbol, parameters)                              \
+  VS_EXPORT result name parameters __asm__(symbol);                         \
+  VS_INLINE __typeof__(name)* real_##name(void) { return VS_NEXT(symbol); } \
+  VS_HOT result name parameters
 
 struct device {
   int8_t type, index;
@@ -24,11 +24,11 @@ struct returned {
 };
 
 // Set by the agent once it has checked them against a real tensor; 0 until then.
-static uint64_t storage_in_tensor, data_in_storage, sequence_in_node;
-static uint64_t (*peek_sequence)(void);
+VS_HOT_DATA static uint64_t storage_in_tensor, data_in_storage, sequence_in_node;
+VS_HOT_DATA static uint64_t (*peek_sequence)(void);
 static struct returned (*current_node)(void);
 
-static uint32_t backward_stack;
+VS_HOT_DATA static uint32_t backward_stack;
 static uint64_t forward_stacks[1 << 16];  // by autograd's sequence number: its upper bits, then the stack
 static VS_THREAD_LOCAL enum { UNASKED, AUTOGRAD, OTHER } thread_kind;
 static VS_THREAD_LOCAL bool making_workspace, in_backward;
@@ -42,26 +42,26 @@ void vs_torch_set_layout(uint64_t storage, uint64_t data, uint64_t sequence) {
 }
 
 // Autograd's threads have a name from PyTorch 2.1 on. Before that they are those with no Python frame of their own.
-static bool on_autograd_thread(void) {
-  if (thread_kind == UNASKED && VS_LOAD(backward_stack) && !in_backward) {
-    static const char* const ENGINE[] = {"libtorch_cpu"};
-    char name[17] = {0};
-    prctl(PR_GET_NAME, name);
-    bool named = !strncmp(name, "pt_autograd", 11);
-    bool other = !strncmp(name, "pt_", 3) || vs_python_stack_plain(0);
-    thread_kind = named || (!other && vs_called_from(ENGINE, 1)) ? AUTOGRAD : OTHER;
-  }
-  return thread_kind == AUTOGRAD;
+VS_COLD static bool is_autograd_thread(void) {
+  static const char* const ENGINE[] = {"libtorch_cpu"};
+  char name[17] = {0};
+  prctl(PR_GET_NAME, name);
+  if (!strncmp(name, "pt_autograd", 11)) return true;
+  return strncmp(name, "pt_", 3) && !vs_python_stack_plain(0) && vs_called_from(ENGINE, 1);
 }
 
-static uint32_t root(void) { return on_autograd_thread() ? VS_LOAD(backward_stack) : 0; }
+VS_INLINE uint32_t root(void) {
+  if (thread_kind == UNASKED && !in_backward && VS_RARELY(VS_LOAD(backward_stack)))
+    thread_kind = is_autograd_thread() ? AUTOGRAD : OTHER;
+  return thread_kind == AUTOGRAD ? VS_LOAD(backward_stack) : 0;
+}
 
 uint32_t vs_stack(void) { return vs_python_stack(root()); }
 
-uint32_t vs_launch_stack(void) { return vs_python_stack_again(root()); }
+VS_HOT uint32_t vs_launch_stack(void) { return vs_python_stack_again(root()); }
 
 // An operator makes its autograd node first and its output next, so the first tensor after a new number is its own.
-static void remember_forward(uint32_t stack) {
+VS_INLINE void remember_forward(uint32_t stack) {
   static VS_THREAD_LOCAL uint64_t last;
   if (!VS_LOAD(sequence_in_node) || thread_kind == AUTOGRAD) return;
   uint64_t next = peek_sequence();
@@ -80,8 +80,8 @@ uint32_t vs_forward_stack(void) {
   return known >> 32 == sequence / VS_COUNT(forward_stacks) ? (uint32_t)known : 0;
 }
 
-static void allocated(uint8_t device, void* address, uint64_t size) {
-  uint32_t stack = vs_stack();
+VS_HOT static void allocated(uint8_t device, void* address, uint64_t size) {
+  uint32_t stack = vs_python_stack(root());
   vs_emit(VS_POOL_ALLOC, device, making_workspace ? VS_TORCH_WORKSPACE : VS_TORCH, stack, (uintptr_t)address, size);
   making_workspace = false;
   remember_forward(stack);
@@ -91,7 +91,7 @@ static void allocated(uint8_t device, void* address, uint64_t size) {
 
 // One frame is enough: where the user's code drops a tensor, its frame is the innermost.
 // A forked worker that drops its parent's tensors starts no stream for that.
-static void freed(uint8_t device, void* address) {
+VS_HOT static void freed(uint8_t device, void* address) {
   if (!vs_started()) return;
   vs_emit(VS_POOL_FREE, device, VS_TORCH, vs_python_frame(), (uintptr_t)address, 0);
   vs_agent_count_blocks(-1);
@@ -116,12 +116,12 @@ HOOK(void, report_failure, "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"
 
 HOOK(void*, alloc_cpu, "_ZN3c109alloc_cpuEm", (size_t size)) {
   void* address = real_alloc_cpu()(size);
-  if (address && vs_on() && vs_settings.cpu) allocated(VS_CPU, address, size);
+  if (address && vs_settings.cpu && vs_on()) allocated(VS_CPU, address, size);
   return address;
 }
 
 HOOK(void, free_cpu, "_ZN3c108free_cpuEPv", (void* address)) {
-  if (address && vs_on() && vs_settings.cpu) freed(VS_CPU, address);
+  if (address && vs_settings.cpu && vs_on()) freed(VS_CPU, address);
   real_free_cpu()(address);
 }
 

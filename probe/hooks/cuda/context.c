@@ -9,11 +9,12 @@
 static struct vs_context contexts[256];
 static size_t context_count;
 static void* primary[VS_DEVICES];
-static bool forked, ended;
+static bool ended;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+VS_HOT_DATA uint32_t vs_contexts_made;
+VS_HOT_DATA bool vs_cuda_forked;
 
-bool vs_cuda_forked(void) { return forked; }
-static void in_child(void) { forked = true; }  // CUDA does not survive a fork, so a child has nothing to record
+static void in_child(void) { vs_cuda_forked = true; }
 
 void vs_cuda_end(void) {
   if (!vs_started() || __atomic_exchange_n(&ended, true, __ATOMIC_ACQ_REL)) return;
@@ -64,6 +65,7 @@ static struct vs_context* adopt(void* handle, int device) {
   describe_device(device);
   pthread_mutex_lock(&lock);
   struct vs_context* context = find(handle);
+  bool is_new = !context;
   if (!context && (context = find(NULL))) {
     *context = (struct vs_context){NULL, device, context->generation + 1, context->marks, 0,
                                    0,    false,  VS_LOAD(vs_launch_count)};
@@ -73,6 +75,7 @@ static struct vs_context* adopt(void* handle, int device) {
     *context = (struct vs_context){.handle = handle, .device = device};
     VS_STORE(context_count, context_count + 1);
   }
+  if (is_new) VS_ADD(vs_contexts_made, 1);
   pthread_mutex_unlock(&lock);
   return context;
 }

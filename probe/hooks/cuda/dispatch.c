@@ -15,44 +15,44 @@ struct entry {
   const char *symbol, *name;
   int version;
   bool per_thread;
-  int (*handler)(const struct vs_call*);
   vs_function wrappers[DOORS];
 };
 static const struct entry ENTRIES[ENTRY_COUNT];
 
 // One for each door, because another preloaded library may stand behind one door and use the next itself.
-static vs_function reals[ENTRY_COUNT][DOORS];
+VS_HOT_DATA static vs_function reals[ENTRY_COUNT * DOORS];
 static VS_THREAD_LOCAL bool inside;
 
-static int dispatch(int index, int door, struct vs_call* call) {
-  const struct entry* entry = &ENTRIES[index];
-  call->per_thread = entry->per_thread;
-  call->real = VS_LOAD(reals[index][door]);
-  if (!call->real) {
-    if (!(call->real = vs_next(entry->symbol))) return CU_NOT_INITIALIZED;
-    VS_STORE(reals[index][door], call->real);
-  }
-  if (inside || !vs_on() || vs_cuda_forked()) return vs_forward(call);
+VS_COLD static vs_function find_real(vs_function* real) {
+  vs_function found = vs_next(ENTRIES[(real - reals) / DOORS].symbol);
+  if (found) VS_STORE(*real, found);
+  return found;
+}
+
+VS_HOT static int dispatch(vs_function* real, int (*handler)(const struct vs_call*), struct vs_call* call) {
+  if (VS_RARELY(!(call->real = VS_LOAD(*real))) && !(call->real = find_real(real))) return CU_NOT_INITIALIZED;
+  if (VS_RARELY(inside || !vs_on() || vs_cuda_forked)) return vs_forward(call);
   inside = true;
-  int result = entry->handler(call);
-  if (result != CU_OK) vs_check_result(result);
+  int result = handler(call);
+  if (VS_RARELY(result != CU_OK)) vs_check_result(result);
   inside = false;
   return result;
 }
 
-#define WRAPPER(function, symbol, door)                                                                  \
+#define WRAPPER(function, symbol, door, per_thread, handler)                                             \
   int function(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k) { \
-    struct vs_call call = {.argument = {a, b, c, d, e, f, g, h, i, j, k}};                               \
-    return dispatch(INDEX_##symbol, door, &call);                                                        \
+    struct vs_call call = {NULL, per_thread, {a, b, c, d, e, f, g, h, i, j, k}};                         \
+    return dispatch(&reals[INDEX_##symbol * DOORS + door], handler, &call);                              \
   }
-#define ENTRY(symbol, name, version, per_thread, handler)                                                 \
-  VS_EXPORT WRAPPER(symbol, symbol, LINKED) static WRAPPER(dlsym_##symbol, symbol, DLSYM) static WRAPPER( \
-      proc_##symbol, symbol, PROC_ADDRESS)
+#define ENTRY(symbol, name, version, per_thread, handler)                                                     \
+  VS_EXPORT WRAPPER(symbol, symbol, LINKED, per_thread, handler) static WRAPPER(                              \
+      dlsym_##symbol, symbol, DLSYM, per_thread, handler) static WRAPPER(proc_##symbol, symbol, PROC_ADDRESS, \
+                                                                         per_thread, handler)
 #include "hooks/cuda/entries.h"
 
 static const struct entry ENTRIES[ENTRY_COUNT] = {
 #define ENTRY(symbol, name, version, per_thread, handler) \
-  {#symbol, #name, version, per_thread, handler, {symbol, dlsym_##symbol, proc_##symbol}},
+  {#symbol, #name, version, per_thread, {symbol, dlsym_##symbol, proc_##symbol}},
 #include "hooks/cuda/entries.h"
 };
 
@@ -65,8 +65,8 @@ static int index_of(const char* symbol) {
 // A door leads to one function. A second library with the same names, such as a stub, goes unwrapped.
 static void* wrap(int index, int door, void* real) {
   vs_function known = NULL;
-  bool first =
-      __atomic_compare_exchange_n(&reals[index][door], &known, real, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+  bool first = __atomic_compare_exchange_n(&reals[index * DOORS + door], &known, real, false, __ATOMIC_ACQ_REL,
+                                           __ATOMIC_ACQUIRE);
   return first || known == real ? (void*)ENTRIES[index].wrappers[door] : real;
 }
 

@@ -17,12 +17,12 @@ struct vs_call {
   word argument[11];
 };
 
-static inline int vs_forward(const struct vs_call* call) {
+VS_INLINE int vs_forward(const struct vs_call* call) {
   const word* a = call->argument;
   return call->real(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]);
 }
 
-static inline void* vs_stream_of(const struct vs_call* call, word stream) {
+VS_INLINE void* vs_stream_of(const struct vs_call* call, word stream) {
   enum { LEGACY = 1, PER_THREAD = 2 };
   return (void*)(stream ? stream : call->per_thread ? PER_THREAD : LEGACY);
 }
@@ -56,7 +56,8 @@ struct vs_context {
 };
 struct vs_context* vs_current_context(void);
 struct vs_context* vs_context_at(size_t index);  // NULL past the last; a handle of NULL is a place not in use
-bool vs_cuda_forked(void);
+extern uint32_t vs_contexts_made;
+extern bool vs_cuda_forked;  // CUDA does not survive a fork, so a child has nothing to record
 bool vs_is_capturing(void* stream);
 
 // ioctl.c: what the driver allocated for this thread since vs_driver_watch().

@@ -4,9 +4,7 @@
 #include "hooks/cuda/launches.h"
 #include "hooks/torch.h"
 
-static uint32_t fault_code;
-
-bool vs_faulted(void) { return VS_LOAD(fault_code); }
+VS_HOT_DATA uint32_t vs_fault_code;
 
 static void write_launch(const char* state, const struct vs_launch* launch, const struct vs_parameters* copy,
                          uint64_t stream) {
@@ -43,7 +41,7 @@ static void write_launches(void) {
 
 static void note_fault(int code) {
   uint32_t none = 0;
-  if (!__atomic_compare_exchange_n(&fault_code, &none, (uint32_t)code, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+  if (!__atomic_compare_exchange_n(&vs_fault_code, &none, (uint32_t)code, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
     return;
   vs_take_marks_from_dump();
   write_launches();
@@ -66,7 +64,7 @@ void vs_check_result(int result) {
 
 uint32_t vs_cuda_check_for_fault(void) {
   const struct vs_context* context;
-  for (size_t index = 0; !vs_faulted() && !vs_cuda_forked() && (context = vs_context_at(index)); index++) {
+  for (size_t index = 0; !vs_faulted() && !vs_cuda_forked && (context = vs_context_at(index)); index++) {
     void* handle = VS_LOAD(context->handle);
     if (!handle || VS_DRIVER(cuCtxPushCurrent_v2, (void*), handle)) continue;
     int status = 0;
@@ -75,5 +73,5 @@ uint32_t vs_cuda_check_for_fault(void) {
     vs_check_result(vs_dumped_fault());
     VS_DRIVER(cuCtxPopCurrent_v2, (void**), &handle);
   }
-  return vs_cuda_forked() ? 0 : VS_LOAD(fault_code);
+  return vs_cuda_forked ? 0 : VS_LOAD(vs_fault_code);
 }

@@ -129,7 +129,7 @@ static void read_memory(void) {
 }
 
 void vs_read_memory(void) {
-  if (!vs_cuda_forked() && VS_LOAD(changes) != VS_LOAD(changes_read)) read_memory();
+  if (!vs_cuda_forked && VS_LOAD(changes) != VS_LOAD(changes_read)) read_memory();
 }
 
 // These readings are for a process that gets killed, and for live views. They may take 20 ms and 0.1% of the time.
@@ -231,7 +231,7 @@ VS_EXPORT int ioctl(int file, unsigned long request, ...) {
   void* data = va_arg(rest, void*);
   va_end(rest);
   size_t number = request & 255, size = request >> 16 & 0x3FFF;
-  if ((request >> 8 & 255) != 'F' || !data || !vs_on() || vs_cuda_forked()) return real_ioctl(file, request, data);
+  if ((request >> 8 & 255) != 'F' || !data || !vs_on() || vs_cuda_forked) return real_ioctl(file, request, data);
 
   if (number == RM_ALLOC && (size == 32 || size == 40 || size == 48)) return on_alloc(file, request, data, size);
   if (number == RM_FREE && size == 16) return on_free(file, request, data, KEY(U32(data, 0), U32(data, 8)), 12);

@@ -51,13 +51,13 @@ static const char* const RISKY[] = {"index",
                                     "repeat_interleave",
                                     "grid_sampler",
                                     "bucketize"};
-static const char* const SAFE_ANYWHERE[] = {"ncclDevKernel",      "ncclKernel",
-                                            "pytorch_flash",      "fmha_cutlass",
-                                            "fbgemm_cutlass",     "cudnn_generated",
-                                            "at_cuda_detail3cub", "elementwise_kernel_with_index",
-                                            "masked_fill_kernel", "btopk"};
+static const char* const SAFE_ANYWHERE[] = {
+    "ncclDevKernel",      "ncclKernel",      "pytorch_flash",          "fmha_cutlass",
+    "fbgemm_cutlass",     "cudnn_generated", "at_cuda_detail3cub",     "elementwise_kernel_with_index",
+    "masked_fill_kernel", "btopk",           "20softmax_warp_forward", "21softmax_warp_backward"};
 
 static struct vs_kernel kernels[1 << 14];
+uint64_t vs_safe_kernels[1024] __attribute__((aligned(4096)));
 static uint32_t epoch = 1, kernel_count, slots_used;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -125,8 +125,15 @@ const struct vs_kernel* vs_kernel(void* handle) {
   return kernel;
 }
 
+void vs_remember_safe(word handle, const struct vs_kernel* kernel) {
+  if (!(handle >> 48) && !(kernel->number >> 16)) VS_STORE(*vs_safe_slot(handle), handle << 16 | kernel->number);
+}
+
 // A handle may come back as another kernel.
-void vs_forget_kernels(void) { VS_ADD(epoch, 1); }
+void vs_forget_kernels(void) {
+  VS_ADD(epoch, 1);
+  for (size_t i = 0; i < VS_COUNT(vs_safe_kernels); i++) VS_POKE(vs_safe_kernels[i], 0);
+}
 
 int vs_on_unload(const struct vs_call* call) {
   vs_forget_kernels();

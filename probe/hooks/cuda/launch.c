@@ -8,9 +8,9 @@
 struct vs_stream vs_streams[VS_STREAMS];
 struct vs_launch vs_ring[VS_RING];
 struct vs_parameters vs_ring_parameters[VS_RING];
-uint64_t vs_launch_count;
+VS_HOT_DATA uint64_t vs_launch_count;
 
-static uint64_t other_work;  // counts copies, events and the like, on any stream
+VS_HOT_DATA static uint64_t other_work;  // counts copies, events and the like, on any stream
 static uint32_t stream_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -94,7 +94,7 @@ void vs_describe_launch(struct vs_launch* launch, struct vs_parameters* copy, co
   }
 }
 
-static struct vs_launch* next_launch(const struct vs_stream* stream) {
+VS_INLINE struct vs_launch* next_launch(const struct vs_stream* stream) {
   uint64_t number = VS_ADD(vs_launch_count, 1);
   struct vs_launch* launch = &vs_ring[number % VS_RING];
   __builtin_prefetch(launch + 2, 1);
@@ -111,7 +111,9 @@ static bool write_mark(const struct vs_stream* stream, uint64_t value) {
 }
 
 // A launch fails when it is refused, as after an earlier kernel's fault. A blocking one also fails by its own fault.
-static bool never_ran(int result) { return result != CU_OK && !(vs_settings.blocking && vs_is_fatal(result)); }
+VS_INLINE bool never_ran(int result) {
+  return VS_RARELY(result != CU_OK) && !(vs_settings.blocking && vs_is_fatal(result));
+}
 
 // Between two neighbours one write serves: the first one's "finished" is the second one's "started".
 static int launch_marked(const struct vs_call* call, struct vs_stream* stream, const struct vs_kernel* kernel,
@@ -132,7 +134,7 @@ static int launch_marked(const struct vs_call* call, struct vs_stream* stream, c
 }
 
 // `kernel` is 0 for a whole graph.
-static int launch_unmarked(const struct vs_call* call, struct vs_stream* stream, uint32_t kernel, uint32_t stack) {
+VS_INLINE int launch_unmarked(const struct vs_call* call, struct vs_stream* stream, uint32_t kernel, uint32_t stack) {
   struct vs_launch* launch = next_launch(stream);
   launch->kernel = kernel;
   launch->stack = stack;
@@ -144,43 +146,73 @@ static int launch_unmarked(const struct vs_call* call, struct vs_stream* stream,
   return result;
 }
 
-static uint32_t cheap_stack(void) {
-  uint32_t python = vs_launch_stack();
-  return python ? python : vs_native_stack(0, 24);
-}
-
-// A launch that gets no marks only needs a place in the ring, so with one context the driver is not asked which it is.
-static struct vs_stream* stream_for_launch(void* handle, bool unmarked) {
-  if (vs_faulted()) return NULL;
-  struct vs_context* context = vs_context_at(0);
-  bool obvious = unmarked && context && !vs_context_at(1) && VS_LOAD(context->marks_tried);
-  if (!obvious && (context = vs_current_context())) vs_prepare_marks(context);
+static struct vs_stream* current_stream(void* handle) {
+  struct vs_context* context = vs_current_context();
+  if (context) vs_prepare_marks(context);
   return context ? stream_of(context, handle, true) : NULL;
 }
 
-static int launch(const struct vs_call* call, word handle, word stream_handle, word parameters, bool overlaps) {
+// A launch that gets no marks only needs a place in the ring, so with one context the driver is not asked which it is.
+static VS_THREAD_LOCAL struct {
+  void* handle;
+  struct vs_stream* stream;
+  uint32_t contexts_made;
+} last;
+
+VS_COLD static struct vs_stream* change_stream(void* handle) {
+  uint32_t made = VS_LOAD(vs_contexts_made);
+  struct vs_context* context = vs_context_at(0);
+  if (!context || vs_context_at(1) || !VS_LOAD(context->marks_tried)) return current_stream(handle);
+  last.handle = handle;
+  last.contexts_made = made;
+  return last.stream = stream_of(context, handle, true);
+}
+
+VS_INLINE struct vs_stream* unmarked_stream(void* handle) {
+  bool other = last.handle != handle || last.contexts_made != VS_LOAD(vs_contexts_made);
+  return VS_RARELY(other) ? change_stream(handle) : last.stream;
+}
+
+VS_INLINE uint32_t or_native(uint32_t python) { return VS_RARELY(!python) ? vs_native_stack(0, 24) : python; }
+
+VS_COLD static int launch_other(const struct vs_call* call, word handle, void* stream_handle, word parameters,
+                                bool overlaps, uint32_t stack) {
   const struct vs_kernel* kernel = vs_kernel((void*)handle);
-  struct vs_stream* stream = stream_for_launch(vs_stream_of(call, stream_handle), !kernel->may_fault);
+  struct vs_stream* stream = kernel->may_fault ? current_stream(stream_handle) : unmarked_stream(stream_handle);
+  if (!kernel->may_fault) vs_remember_safe(handle, kernel);
   if (!stream) return vs_forward(call);
-  int result;
-  if (!kernel->may_fault || overlaps || !stream->context->marks_on_device) {
-    result = launch_unmarked(call, stream, kernel->number, cheap_stack());
-  } else if (!vs_is_capturing(stream->handle)) {
-    result = launch_marked(call, stream, kernel, (void**)parameters);
-  } else if ((result = vs_forward(call)) == CU_OK) {
-    vs_graph_captured(stream->handle, kernel, (void**)parameters);
-  }
-  if (result == CU_OUT_OF_MEMORY) vs_note_out_of_memory("driver", stream->context->device, 0, cheap_stack());
+  if (!kernel->may_fault || overlaps || !stream->context->marks_on_device)
+    return launch_unmarked(call, stream, kernel->number, or_native(stack));
+  if (!vs_is_capturing(stream->handle)) return launch_marked(call, stream, kernel, (void**)parameters);
+  int result = vs_forward(call);
+  if (result == CU_OK) vs_graph_captured(stream->handle, kernel, (void**)parameters);
+  return result;
+}
+
+VS_COLD static void note_no_memory(uint32_t stack) {
+  const struct vs_context* context = vs_current_context();
+  if (context) vs_note_out_of_memory("driver", context->device, 0, or_native(stack));
+}
+
+VS_HOT static int launch(const struct vs_call* call, word handle, word stream_word, word parameters, bool overlaps) {
+  if (VS_RARELY(vs_faulted())) return vs_forward(call);
+  __builtin_prefetch(vs_safe_slot(handle));
+  uint32_t stack = vs_launch_stack(), kernel = vs_safe_kernel(handle);
+  void* stream_handle = vs_stream_of(call, stream_word);
+  struct vs_stream* stream = kernel ? unmarked_stream(stream_handle) : NULL;
+  int result = VS_RARELY(!stream) ? launch_other(call, handle, stream_handle, parameters, overlaps, stack)
+                                  : launch_unmarked(call, stream, kernel, or_native(stack));
+  if (VS_RARELY(result == CU_OUT_OF_MEMORY)) note_no_memory(stack);
   vs_agent_tick();
   return result;
 }
 
-int vs_on_launch(const struct vs_call* call) {
+VS_HOT int vs_on_launch(const struct vs_call* call) {
   return launch(call, call->argument[0], call->argument[8], call->argument[9], false);
 }
 
 // A programmatic dependent launch overlaps with the kernel before it, which a write between them would prevent.
-int vs_on_launch_ex(const struct vs_call* call) {
+VS_HOT int vs_on_launch_ex(const struct vs_call* call) {
   enum { PROGRAMMATIC_SERIALIZATION = 6, PROGRAMMATIC_EVENT = 7 };
   const struct {
     unsigned grid[3], block[3], shared_bytes;
@@ -200,19 +232,19 @@ int vs_on_launch_ex(const struct vs_call* call) {
 }
 
 int vs_on_graph_launch(const struct vs_call* call) {
-  struct vs_stream* stream = stream_for_launch(vs_stream_of(call, call->argument[1]), true);
+  struct vs_stream* stream = vs_faulted() ? NULL : unmarked_stream(vs_stream_of(call, call->argument[1]));
   if (!stream) return vs_forward(call);
-  uint32_t stack = cheap_stack();
+  uint32_t stack = or_native(vs_launch_stack());
   vs_graph_launched((void*)call->argument[0], stack);
   int result = launch_unmarked(call, stream, 0, stack);
   vs_agent_tick();
   return result;
 }
 
-int vs_on_other_work(const struct vs_call* call) {
+VS_HOT int vs_on_other_work(const struct vs_call* call) {
   VS_ADD(other_work, 1);
   int result = vs_forward(call);
-  return result == CU_OK ? vs_dumped_fault() : result;
+  return VS_RARELY(vs_settings.dumps) && result == CU_OK ? vs_dumped_fault() : result;
 }
 
 int vs_on_stream_synchronize(const struct vs_call* call) {

@@ -21,6 +21,16 @@ struct vs_kernel {
 const struct vs_kernel* vs_kernel(void* handle);  // never NULL
 void vs_forget_kernels(void);
 
+// Most launches only need the number of a kernel that is safe. Here it lies beside its handle, in one word.
+extern uint64_t vs_safe_kernels[1024];
+VS_INLINE uint64_t* vs_safe_slot(word handle) { return &vs_safe_kernels[vs_hash(handle) % VS_COUNT(vs_safe_kernels)]; }
+// 0 where only vs_kernel can tell.
+VS_INLINE uint32_t vs_safe_kernel(word handle) {
+  uint64_t known = VS_LOAD(*vs_safe_slot(handle));
+  return known >> 16 == handle ? (uint16_t)known : 0;
+}
+void vs_remember_safe(word handle, const struct vs_kernel* kernel);
+
 // launch.c
 struct vs_stream {
   pthread_mutex_t lock;  // keeps another thread's marks from coming between ours
