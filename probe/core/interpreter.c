@@ -171,8 +171,8 @@ struct vs_sighting vs_look_up(void* frame, uint32_t parent, enum vs_modules modu
   struct vs_sighting found = {vs_position_of(frame, layout), VS_FIELD(uintptr_t, frame, watched), parent,
                               (uint32_t)watched};
   if (!code) return found;
-  uint64_t offset = layout->owner < 0 ? (uint64_t)VS_FIELD(int, frame, layout->position) * 2
-                                      : found.position - (uintptr_t)object - python.bytecode;
+  uint64_t offset = vs_counts_position(layout) ? (uint64_t)VS_FIELD(int, frame, layout->position) * 2
+                                               : found.position - (uintptr_t)object - python.bytecode;
   struct vs_frame_key key = {parent, code->number, offset, runs_module ? (uintptr_t)object_at(frame, watched) : 0};
   if ((found.node = vs_find_node(key))) return found;
   found.node = vs_add_node(key, define, object);

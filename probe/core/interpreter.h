@@ -33,9 +33,11 @@ VS_INLINE void* vs_top_frame(void) {
   return frame && python->layout.top_in_cframe >= 0 ? VS_FIELD(void*, frame, python->layout.top_in_cframe) : frame;
 }
 
+VS_INLINE bool vs_counts_position(const struct vs_layout* layout) { return layout->owner < 0; }
+
 // One word that tells the code and the place in it. From 3.11 that is the pointer to the instruction; 3.10 counts.
 VS_INLINE uintptr_t vs_position_of(void* frame, const struct vs_layout* layout) {
-  if (VS_RARELY(layout->owner < 0))
+  if (VS_RARELY(vs_counts_position(layout)))
     return VS_FIELD(uintptr_t, frame, layout->code) ^ (uintptr_t)VS_FIELD(int, frame, layout->position) << 44;
   return VS_FIELD(uintptr_t, frame, layout->position);
 }

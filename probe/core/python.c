@@ -8,16 +8,15 @@
 #define TRAIL 32768
 #define ALONE UINT32_MAX  // the parent of a frame that is asked for without its callers
 
-// The stack that this thread had last time, outermost first.
+// The stack that this thread had last time, outermost first. Level 0 is no frame, and its node is the root.
 struct memory {
-  uint32_t root;
-  int depth, first_module;
+  int depth, first_module;  // 0 where no module runs
   bool just_allocated;
   uint8_t level_at[256];  // by a hash of the frame's address; only a guess
   struct level {
     void* address;  // it may be dead by now
     struct vs_sighting frame;
-  } levels[VS_PYTHON_DEPTH];
+  } levels[VS_PYTHON_DEPTH + 1];
 };
 
 // A program repeats itself. Its frames lie here in the order in which they first came, so they are read in order too.
@@ -60,6 +59,7 @@ VS_COLD static struct thread* renew_thread(uint32_t epoch) {
   trail->epoch = epoch;
   trail->length = trail->last = trail->last_in_stack = trail->steps[0].next_in_stack = trail->steps[0].next_alone = 0;
   this_thread->with_modules.depth = this_thread->plain.depth = 0;
+  this_thread->with_modules.levels[0].address = this_thread->plain.levels[0].address = this_thread;  // not NULL either
   this_thread->with_modules.just_allocated = false;
   return this_thread;
 }
@@ -105,29 +105,32 @@ VS_INLINE uint8_t* level_at(struct memory* memory, void* frame) {
   return &memory->level_at[vs_hash((uintptr_t)frame) % VS_COUNT(memory->level_at)];
 }
 
-// Lists the frames, innermost first, and tells how many of the outermost are as they were.
-VS_INLINE int gather(struct memory* memory, void* frame, void** frames, int* unchanged) {
-  const struct vs_layout layout = vs_interpreter.layout;
-  int depth = 0, same = 0;
-  while (frame && depth < VS_PYTHON_DEPTH) {
+// Of the stack's frames, the outermost `in_place` lie where they did, and the outermost `unchanged` have not moved on.
+struct comparison {
+  int depth, in_place, unchanged;
+};
+
+// The frames that are not in place go into `others`, innermost first.
+VS_INLINE struct comparison compare(struct memory* memory, void* frame, void** others, const struct vs_layout* layout) {
+  int count = 0;
+  while (frame && count < VS_PYTHON_DEPTH) {
     int level = *level_at(memory, frame);
-    if (level >= memory->depth || memory->levels[level].address != frame) {
-      frames[depth++] = frame;
-      frame = VS_FIELD(void*, frame, layout.previous);
-      same = 0;
+    const struct level *known = &memory->levels[level], *changed = known + 1;
+    if (level > memory->depth || known->address != frame || count + level > VS_PYTHON_DEPTH) {
+      others[count++] = frame;
+      frame = VS_FIELD(void*, frame, layout->previous);
       continue;
     }
-    for (same = level + 1; level >= 0 && memory->levels[level].address == frame && depth < VS_PYTHON_DEPTH; level--) {
-      // The same address, but one that the CPU can load from without waiting for the frame before.
-      frame = VS_PEEK(memory->levels[level].address);
-      frames[depth++] = frame;
-      if (!vs_is_same(&memory->levels[level].frame, frame, &layout)) same = level;
-      frame = VS_FIELD(void*, frame, layout.previous);
-    }
-    if (level >= 0) same = 0;
+    do {
+      frame = VS_PEEK(known->address);  // the same address, but the CPU need not wait for the frame before to have it
+      if (VS_RARELY(!vs_is_same(&known->frame, frame, layout))) changed = known;
+      frame = VS_FIELD(void*, frame, layout->previous);
+    } while (frame == (--known)->address);
+    if (known == memory->levels && (!frame || count + level == VS_PYTHON_DEPTH))
+      return (struct comparison){count + level, level, (int)(changed - memory->levels) - 1};
+    while (&memory->levels[level] > known) others[count++] = memory->levels[level--].address;
   }
-  *unchanged = same;
-  return depth;
+  return (struct comparison){count, 0, 0};
 }
 
 VS_INLINE uint32_t walk(void* top, uint32_t root, bool with_modules) {
@@ -135,29 +138,27 @@ VS_INLINE uint32_t walk(void* top, uint32_t root, bool with_modules) {
   if (!thread) return root;
   struct trail* trail = &thread->trail;
   struct memory* memory = with_modules ? &thread->with_modules : &thread->plain;
-  if (memory->root != root) memory->depth = 0;
-  void* frames[VS_PYTHON_DEPTH];
-  int level, depth = gather(memory, top, frames, &level);
-  if (memory->first_module >= level) memory->first_module = VS_PYTHON_DEPTH;
-  uint32_t node = level ? memory->levels[level - 1].frame.node : root;
-  for (; level < depth; level++) {
+  if (memory->levels[0].frame.node != root) memory->depth = 0, memory->levels[0].frame.node = root;
+  const struct vs_layout layout = vs_interpreter.layout;
+  void* others[VS_PYTHON_DEPTH];
+  struct comparison found = compare(memory, top, others, &layout);
+  if (memory->first_module > found.unchanged) memory->first_module = 0;
+  for (int level = found.unchanged + 1; level <= found.depth; level++) {
     struct level* known = &memory->levels[level];
-    void* frame = known->address = frames[depth - 1 - level];
-    *level_at(memory, frame) = (uint8_t)level;
+    if (level > found.in_place) known->address = others[found.depth - level];
+    *level_at(memory, known->address) = (uint8_t)level;
+    uint32_t parent = known[-1].frame.node;
     if (with_modules) {
-      bool in_module = memory->first_module < level;
-      known->frame = *follow(trail, &trail->steps[trail->last_in_stack].next_in_stack, frame, node,
-                             in_module ? VS_INSIDE_MODULE : VS_OUTSIDE_MODULES);
+      known->frame = *follow(trail, &trail->steps[trail->last_in_stack].next_in_stack, known->address, parent,
+                             memory->first_module ? VS_INSIDE_MODULE : VS_OUTSIDE_MODULES);
       trail->last_in_stack = trail->last;
-      if (!in_module && vs_runs_module(&known->frame, &vs_interpreter.layout)) memory->first_module = level;
+      if (!memory->first_module && vs_runs_module(&known->frame, &layout)) memory->first_module = level;
     } else {
-      known->frame = vs_look_up(frame, node, VS_NO_MODULES);
+      known->frame = vs_look_up(known->address, parent, VS_NO_MODULES);
     }
-    node = known->frame.node;
   }
-  memory->root = root;
-  memory->depth = depth;
-  return node;
+  memory->depth = found.depth;
+  return memory->levels[found.depth].frame.node;
 }
 
 VS_HOT static uint32_t walk_with_modules(void* top, uint32_t root) { return walk(top, root, true); }
@@ -176,9 +177,10 @@ VS_HOT uint32_t vs_python_stack_again(uint32_t parent) {
   if (!thread) return parent;
   struct memory* memory = &thread->with_modules;
   if (memory->just_allocated) {
-    const struct vs_sighting* innermost = &memory->levels[memory->depth - 1].frame;
+    const struct vs_sighting* innermost = &memory->levels[memory->depth].frame;
     memory->just_allocated = false;
-    if (memory->root == parent && vs_is_same(innermost, top, &vs_interpreter.layout)) return innermost->node;
+    if (memory->levels[0].frame.node == parent && vs_is_same(innermost, top, &vs_interpreter.layout))
+      return innermost->node;
   }
   return walk_with_modules(top, parent);
 }

@@ -33,7 +33,7 @@ static void write_launches(void) {
     if (ahead > 0) continue;
     bool running = ahead == 0 || (launch->marking == VS_FOLLOWS_MARKED && ahead == -1);
     if (running || launch->marking == VS_UNMARKED)
-      write_launch(running ? "running" : "unmarked", launch, &vs_ring_parameters[number % VS_RING],
+      write_launch(running ? "running" : "unmarked", launch, &vs_ring_parameters[launch->parameters_at],
                    (uintptr_t)stream->handle);
     stopped[launch->stream] = launch->marking != VS_UNMARKED;
   }

@@ -11,7 +11,7 @@ struct vs_parameters vs_ring_parameters[VS_RING];
 VS_HOT_DATA uint64_t vs_launch_count;
 
 VS_HOT_DATA static uint64_t other_work;  // counts copies, events and the like, on any stream
-static uint32_t stream_count;
+static uint32_t stream_count, marked_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 // The memory is ours and only registered, so it stays readable whatever happens to the context. This runs at a
@@ -121,7 +121,8 @@ static int launch_marked(const struct vs_call* call, struct vs_stream* stream, c
   pthread_mutex_lock(&stream->lock);
   struct vs_launch* launch = next_launch(stream);
   uint64_t number = launch->number, work = VS_LOAD(other_work);
-  vs_describe_launch(launch, &vs_ring_parameters[number % VS_RING], kernel, parameters);
+  launch->parameters_at = VS_ADD(marked_count, 1) % VS_RING;
+  vs_describe_launch(launch, &vs_ring_parameters[launch->parameters_at], kernel, parameters);
   bool follows = VS_LOAD(stream->last_marked) == number - 1 && number > 1 && stream->other_work == work;
   launch->marking = follows ? VS_FOLLOWS_MARKED : write_mark(stream, number * 2) ? VS_MARKED : VS_UNMARKED;
   bool marked = launch->marking != VS_UNMARKED;

@@ -48,11 +48,11 @@ struct vs_launch {
   uint64_t number;  // a stream's mark is twice this once it has started, and one more once it has finished
   uint64_t nanoseconds;
   uint32_t kernel, stack, forward_stack, replay_stack;
-  uint16_t stream;
+  uint16_t stream, parameters_at;
   uint8_t marking, parameter_count;
 };
 
-// Apart from the launches, so that an unmarked one touches little memory.
+// In a ring of their own, which only marked launches move on, so that a launch touches little memory.
 struct vs_parameters {
   uint64_t words[VS_PARAMETERS];
 };
