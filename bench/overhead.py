@@ -1,4 +1,5 @@
-"""One workload of bench/overhead.mjs. It prepares, says so, waits for a line, and prints its timings as JSON.
+"""One workload of bench/overhead.mjs. It prepares, says so, and then answers each line, "rounds SECONDS" or
+"profile SECONDS", with a line of JSON.
 
 The same launch-bound step differs by a third from one process to the next, so the modes take turns inside one
 process. For "plain" and for the peer the probe is suspended: its wrappers are still there, and only pass calls on.
@@ -9,14 +10,18 @@ import os
 import random
 import sys
 import time
+from pathlib import Path
 
 import torch
+from sampler import Sampler, seconds_by_place
 
-name, seconds, modes = sys.argv[1], float(sys.argv[2]), sys.argv[3].split(",")
+name, modes = sys.argv[1], sys.argv[2].split(",")
 torch.manual_seed(0)
 
 
-def set_mode(mode):
+def set_mode(wanted):
+    global mode
+    mode = wanted
     if "vramscope_agent.probe" in sys.modules:
         sys.modules["vramscope_agent.probe"].suspend(mode != "vramscope")
     torch.cuda.memory._record_memory_history("all" if mode == "history" else None, stacks="python", max_entries=100_000)
@@ -93,6 +98,36 @@ def timed(count):
     return (time.perf_counter() - start) / count
 
 
+def rounds(seconds):
+    """Each round's time of a step, by mode. The peer adds more, so it needs fewer rounds to show it."""
+    done, deadline = [], time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        times = {}
+        for each in random.sample(modes, len(modes)):
+            if each != "history" or name == "tiny" or len(done) % 4 == 0:
+                set_mode(each)
+                times[each] = timed(repeats)
+        done.append(times)
+    return done
+
+
+def profile(seconds):
+    """By mode, the CPU time that a step spends in each place."""
+    sampler, count, deadline = Sampler(threads), 0, time.monotonic() + seconds
+    addresses = {"plain": [], "vramscope": []}
+    while time.monotonic() < deadline:
+        for each, seen in addresses.items():
+            set_mode(each)
+            sampler.take()
+            timed(repeats)
+            seen += sampler.take()
+        count += repeats
+    return {
+        each: {place: spent / count for place, spent in seconds_by_place(seen).items()}
+        for each, seen in addresses.items()
+    }
+
+
 step = {
     "resnet-64": lambda: resnet(64),
     "resnet-64-compiled": lambda: resnet(64, compiled=True),
@@ -103,22 +138,23 @@ step = {
     "graph": graph,
     "tiny": tiny,
 }[name]()
-for mode in reversed(modes):
-    set_mode(mode)
+for each in reversed(modes):
+    set_mode(each)
     timed(4)
 torch.cuda.empty_cache()
 print("ready", flush=True)
-sys.stdin.readline()
 
-timed(2)
-# A round of tiny operators fills one of the recording's chunks, so that the median includes the cost of the next.
-repeats = 16384 if name == "tiny" else max(2 if name.startswith("resnet-64") else 1, int(0.005 / timed(3)))
-os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1:])  # this thread stays on one core, with its caches
-times = {mode: [] for mode in modes}
-deadline = time.monotonic() + seconds
-while time.monotonic() < deadline:
-    random.shuffle(modes)
-    for mode in modes:
-        set_mode(mode)
-        times[mode].append(timed(repeats))
-print(json.dumps(times))
+# This thread and autograd's take turns. On one core, neither waits for another core to wake up.
+tasks = Path("/proc/self/task").iterdir()
+threads = [os.getpid(), *(int(task.name) for task in tasks if (task / "comm").read_text().startswith("pt_autograd"))]
+core = max(os.sched_getaffinity(0))
+for line in sys.stdin:
+    for thread in threads:
+        os.sched_setaffinity(thread, [core])
+    timed(2)
+    # A round of tiny operators fills one of the recording's chunks, so that the median includes the cost of the next.
+    repeats = 16384 if name == "tiny" else max(2 if name.startswith("resnet-64") else 1, int(0.005 / timed(3)))
+    command, seconds = line.split()
+    answer = {"rounds": rounds, "profile": profile}[command](float(seconds))
+    torch.cuda.empty_cache()
+    print(json.dumps(answer), flush=True)
