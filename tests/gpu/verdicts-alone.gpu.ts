@@ -13,7 +13,8 @@ it("a full card is the program's own doing, or another process's", { skip: noGpu
   const ballast = answering([program("ballast.py")]);
   try {
     await ballast.ask(3072 * MIB);
-    const [crowded, huge] = await Promise.all([fill("oom_other_process", 1), fill("oom_huge", 900)]);
+    // In turn: the first leaves no room for the second one's context.
+    const [crowded, huge] = [await fill("oom_other_process", 1), await fill("oom_huge", 900)];
     assert.deepEqual(
       [alone, crowded, huge].map((findings) => findings.map(({ id }) => id).filter((id) => id.startsWith("oom"))),
       [["oom-capacity"], ["oom-other-process"], ["oom-huge-request"]],
