@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import mmap
 import struct
 
@@ -44,3 +45,11 @@ class CoreDump:
             pieces.append(self.bytes[offset + address - start :][:taken])
             address, size = address + taken, size - taken
         return pieces[0] if len(pieces) == 1 else memoryview(bytearray().join(pieces))
+
+
+def open_first_dump(path: str) -> CoreDump | None:
+    """The runner renames it, to keep it from a second fault (src/runner/rescue.ts), and may do so at any moment."""
+    for name in (path, f"{path}.first"):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            return CoreDump(name)
+    return None

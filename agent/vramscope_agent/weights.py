@@ -9,7 +9,7 @@ import sys
 import warnings
 from typing import Any
 
-from .core_dump import CoreDump
+from .core_dump import CoreDump, open_first_dump
 from .limits import TooSlow, private_file, room_beside, time_limit
 
 FORMAT_VERSION = 1
@@ -155,11 +155,12 @@ def save(path: str, dump_path: str, variables: dict[str, object]) -> dict[str, A
     torch = sys.modules.get("torch")
     if torch is None:
         return {"error": "the program doesn't use PyTorch"}
-    if not os.path.exists(dump_path):
-        return {"error": "the driver wrote no core dump, or the disk had no room for it"}
     try:
+        dump = open_first_dump(dump_path)
+        if dump is None:
+            return {"error": "the driver wrote no core dump, or the disk had no room for it"}
         with warnings.catch_warnings(), torch.no_grad(), torch._C.DisableTorchFunction():
             warnings.simplefilter("ignore")
-            return _save(torch, path, CoreDump(dump_path), variables)
+            return _save(torch, path, dump, variables)
     except Exception as error:
         return {"error": f"{type(error).__name__}: {error}"[:300]}

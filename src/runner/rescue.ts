@@ -1,10 +1,21 @@
 // The runner's part of a rescue: where the files go, and the care of a CUDA core dump. The agent writes the files
 // (agent/vramscope_agent/rescue.py), as only the dying process knows its variables and where its tensors are.
-import { mkdtempSync, readdirSync, rmSync, statfsSync, statSync, symlinkSync } from "node:fs";
+import {
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  renameSync,
+  rmSync,
+  statfsSync,
+  statSync,
+  symlinkSync,
+  watch,
+} from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { fileError, VramscopeError } from "../errors.js";
 import type { RescueOptions } from "../run-contract.js";
 import { allocConfText, parseAllocConf } from "../util/alloc-conf.js";
+import { attempt } from "../util/attempt.js";
 import { formatSize, GIB, MIB } from "../util/size.js";
 
 /** Even a small program's dump and weights may take this much. */
@@ -28,7 +39,8 @@ function roomIn(folder: string): number {
 }
 
 const totalSize = (paths: string[]): number => paths.reduce((sum, path) => sum + statSync(path).size, 0);
-const filesIn = (folder: string): string[] => readdirSync(folder).map((name) => join(folder, name));
+const filesIn = (folder: string): string[] =>
+  readdirSync(folder, { withFileTypes: true }).flatMap((entry) => (entry.isFile() ? join(folder, entry.name) : []));
 
 /** Beside the recording, as the temporary folder is often small, or in memory. */
 function makeDumpFolder(prefix: string): string {
@@ -41,6 +53,17 @@ function makeDumpFolder(prefix: string): string {
     );
   } catch (error) {
     throw fileError("write", parent, error);
+  }
+}
+
+/**
+ * After a dump the GPU runs on, and at a second fault the driver would write over it. So the dump becomes PID.first
+ * while it is being written, and a folder takes its name, which spares the program the wait for a second one.
+ */
+function keepFirstDumps(folder: string): void {
+  for (const dump of filesIn(folder).filter((path) => /\/\d+$/.test(path))) {
+    renameSync(dump, `${dump}.first`);
+    mkdirSync(dump);
   }
 }
 
@@ -78,12 +101,12 @@ export function prepareRescue(
     );
   }
   const dumps = makeDumpFolder(prefix);
+  // Files go while we look, and watches run out. The program and its report matter more than either.
+  const keep = () => attempt(() => keepFirstDumps(dumps));
+  const watcher = attempt(() => watch(dumps, keep).on("error", keep));
   const timer = setInterval(() => {
-    try {
-      lookAtDumps(prefix, dumps, onProgress);
-    } catch {
-      // A file went while we looked.
-    }
+    keep();
+    attempt(() => lookAtDumps(prefix, dumps, onProgress));
   }, POLL_MS);
   return {
     variables(folder) {
@@ -101,11 +124,8 @@ export function prepareRescue(
     },
     finish() {
       clearInterval(timer);
-      try {
-        rmSync(dumps, { recursive: true, force: true, maxRetries: 3 });
-      } catch {
-        // The program has run, and its report matters more.
-      }
+      watcher?.close();
+      attempt(() => rmSync(dumps, { recursive: true, force: true, maxRetries: 3 }));
     },
   };
 }

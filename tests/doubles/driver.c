@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MIB (1ull << 20)
@@ -101,10 +102,23 @@ int cuStreamWriteValue32_v2(void* stream, uint32_t* address, uint32_t value) {
   return (void)stream, 0;
 }
 
-// A core dump that holds the host memory last registered. The context lives on.
-INTERNAL void dump_core(const char* pattern) {
-  char path[4096];
+INTERNAL const char* dump_path(void) {
+  static char path[4096];
+  const char* pattern = getenv("CUDA_COREDUMP_FILE");
   snprintf(path, sizeof path, "%.*s%d", (int)strlen(pattern) - 2, pattern, getpid());
+  return path;
+}
+
+// A second fault: the driver begins another dump in the same place, and gives it up. The first would have taken a while.
+INTERNAL void drop_core(const char* path) {
+  struct stat status;
+  for (int tries = 0; tries < 1000 && (stat(path, &status) || !S_ISDIR(status.st_mode)); tries++) usleep(10000);
+  FILE* file = fopen(path, "w");
+  if (file) fclose(file), unlink(path);
+}
+
+// A core dump that holds the host memory last registered. The context lives on.
+INTERNAL void dump_core(const char* path) {
   Elf64_Ehdr header = {.e_shoff = sizeof header + registered_bytes, .e_shentsize = sizeof(Elf64_Shdr), .e_shnum = 2};
   Elf64_Shdr sections[2] = {{0},
                             {0, SHT_LOUSER + 2, 0, (uintptr_t)registered, sizeof header, registered_bytes, 0, 0, 0, 0}};
@@ -115,7 +129,8 @@ INTERNAL void dump_core(const char* pattern) {
 }
 
 int cuLaunchKernel(const char* function) {
-  if (!strcmp(function, "dumps_core")) dump_core(getenv("CUDA_COREDUMP_FILE"));
+  if (!strcmp(function, "dumps_core")) dump_core(dump_path());
+  if (!strcmp(function, "drops_core")) drop_core(dump_path());
   if (!dead && strstr(function, "bad")) dead = strstr(function, "assert") ? 710 : 700;
   return 0;
 }

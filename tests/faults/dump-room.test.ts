@@ -7,7 +7,7 @@ import { noDisk, onDisk } from "../support/disk.js";
 const DRIVER = `dumps=$(dirname "$CUDA_COREDUMP_FILE")
   fallocate -l "$1" "$dumps/../draft" && mv "$dumps/../draft" "$dumps/$$"
   for try in $(seq 600); do [ -e seen ] && break; sleep 0.1; done
-  ls "$dumps/" | wc -l`;
+  find "$dumps/" -type f | wc -l`;
 
 const RUN = `import { writeFileSync } from "node:fs";
   const [library, disk, driver, size] = process.argv.slice(1);

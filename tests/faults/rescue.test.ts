@@ -143,8 +143,11 @@ describe.skipIf(!TORCH)("--rescue-weights", () => {
     ).toEqual(["pkl", "pt", "vramscope"]);
   });
 
-  it("reports a fault that the driver has dumped and run on from, at its own line", () => {
-    const { stdout, find } = run([doubles.compile(program("resumed.c"))], ["--rescue-weights"]);
+  it.each([
+    ["a sound kernel", "third"],
+    ["a second fault", "drops_core"],
+  ])("reports a dumped fault at its own line, though the GPU ran on into %s", (_, kernel) => {
+    const { stdout, find } = run([doubles.compile(program("resumed.c")), kernel], ["--rescue-weights"]);
     expect(stdout).toBe("719\n");
     expect(find("fault")).toMatchObject({ exact: true, kernel: "dumps_core", site: { line: 10 } });
   });

@@ -56,15 +56,11 @@ async function freePort(): Promise<number> {
   return port;
 }
 
-async function rescuesWeights(t: TestContext, name: string, script: string[], mayGiveUp = false) {
+async function rescuesWeights(t: TestContext, name: string, script: string[]) {
   const copy = join(scratch(), "copy.pt");
   const command = [PYTHON, ...script.map((word) => (word === "COPY" ? copy : word))];
   const run = await crash(name, command, ["--rescue-weights"]);
   const weights = run.find("rescue-weights");
-  if (mayGiveUp && !weights.file) {
-    t.diagnostic("the driver gave its dump up");
-    return run;
-  }
   assert.ok(weights.file, weights.evidence.join("\n"));
   const compared = await execute([PYTHON, program("same_state.py"), copy, weights.file]);
   rmSync(weights.file);
@@ -89,9 +85,8 @@ describe("faults", { skip: noGpu, concurrency: true }, () => {
     assert.equal(stdout.trim().split("\n").length, 3, "the program ran on with a bad loss");
   });
 
-  it("rescues them after an illegal address with a warning, or says that the driver gave up", async (t) => {
-    const { fault, find } = await rescuesWeights(t, "training-stray", [training, "COPY", "stray"], true);
-    if (!find("rescue-weights").file) return assert.equal(fault.exact, false);
+  it("rescues them after an illegal address with a warning, though an assert follows it", async (t) => {
+    const { fault, find } = await rescuesWeights(t, "training-stray", [training, "COPY", "stray"]);
     assertAt(fault, training, "stray", "illegal-access");
     assert.match(find("rescue-weights").evidence.join(), /stray write/);
   });

@@ -11,10 +11,17 @@
 
 #define CALM_NANOSECONDS 20000000  // far less than any dump takes to write
 
-static int open_dump(void) {
+static int open_named(const char* ending) {
   char path[4096];
-  snprintf(path, sizeof path, "%s/dumps/%d", vs_settings.folder, getpid());
+  snprintf(path, sizeof path, "%s/dumps/%d%s", vs_settings.folder, getpid(), ending);
   return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+// The runner renames it, to keep it from a second fault (src/runner/rescue.ts). That may come between two tries.
+static int open_dump(void) {
+  int written = open_named(""), kept = open_named(".first");
+  if (kept >= 0 && written >= 0) close(written);
+  return kept >= 0 ? kept : written;
 }
 
 static bool read_section(int file, const Elf64_Ehdr* header, uint64_t index, Elf64_Shdr* section) {

@@ -105,7 +105,8 @@ function doubts(timeline: Timeline, fault: FaultEvidence, suspects: Launch[]): s
 /** The driver can give a dump up and let the GPU run on. What the probe then sees may be a later fault. */
 export function dumpWasAbandoned(timeline: Timeline): boolean {
   const note = rescueNote(timeline);
-  return v.is(WithWeights, note) && v.is(Failed, note.weights) && note.weights.error.includes("no core dump");
+  const unfinished = /no core dump|the core dump is (unfinished|cut off)/;
+  return v.is(WithWeights, note) && v.is(Failed, note.weights) && unfinished.test(note.weights.error);
 }
 
 function weightsFinding(note: unknown, caveats: string[]): Finding | null {

@@ -1,6 +1,7 @@
 // NVML's functions. Every call runs on a worker thread, so that a hung card cannot stop the program.
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { attempt } from "../../util/attempt.js";
 import { loadKoffi, type NativeLibrary } from "../../util/native.js";
 
 export const NVML = { success: 0, notSupported: 3, notFound: 6, insufficientSize: 7, noFunction: 13 } as const;
@@ -47,14 +48,6 @@ export function driverFolders(): string[] {
   const stored = existsSync(store) ? readdirSync(store).filter((name) => /^nv.*\.inf_amd64_/.test(name)) : [];
   const old = join(process.env.ProgramW6432 ?? "C:\\Program Files", "NVIDIA Corporation", "NVSMI");
   return [system, old, ...stored.map((name) => join(store, name))];
-}
-
-function attempt<T>(work: () => T): T | null {
-  try {
-    return work();
-  } catch {
-    return null;
-  }
 }
 
 /** Null where there is no library, or no way to call one on this platform. */
