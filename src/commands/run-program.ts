@@ -91,12 +91,13 @@ export async function runAs(
     if (resolve(options.html) === out) throw new VramscopeError("the recording and the web page need different names");
     await checkOutput(options.html, PAGE);
   }
-  const { variables, finish } = prepareRescue(options, out, options.onProgress ?? (() => {}));
+  const { variables, dumped, finish } = prepareRescue(options, out, options.onProgress ?? (() => {}));
   // While the program runs, so that neither its start nor its summary waits for this.
   const preload = setTimeout(() => loadReporting().catch(() => {}), 100);
   const watched = await watch({ command, probe: options, variables, maxBytes, ...start }).finally(() => {
     clearTimeout(preload);
     finish();
   });
+  if (dumped.size > 0) watched.raw.manifest.dumped = [...dumped];
   return conclude(watched, out, options);
 }

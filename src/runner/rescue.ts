@@ -11,7 +11,7 @@ import {
   symlinkSync,
   watch,
 } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { fileError, VramscopeError } from "../errors.js";
 import type { RescueOptions } from "../run-contract.js";
 import { allocConfText, parseAllocConf } from "../util/alloc-conf.js";
@@ -57,11 +57,12 @@ function makeDumpFolder(prefix: string): string {
 }
 
 /**
- * After a dump the GPU runs on, and at a second fault the driver would write over it. So the dump becomes PID.first
- * while it is being written, and a folder takes its name, which spares the program the wait for a second one.
+ * After a dump the GPU runs on, and where it met a second fault the dump has gone missing. So the dump becomes
+ * PID.first while it is being written, out of the driver's reach, and a folder takes its name.
  */
-function keepFirstDumps(folder: string): void {
+function keepFirstDumps(folder: string, dumped: Set<number>): void {
   for (const dump of filesIn(folder).filter((path) => /\/\d+$/.test(path))) {
+    dumped.add(Number(basename(dump)));
     renameSync(dump, `${dump}.first`);
     mkdirSync(dump);
   }
@@ -82,6 +83,8 @@ function lookAtDumps(prefix: string, folder: string, onProgress: (text: string) 
 export type Rescue = {
   /** What the program's environment needs, given the run's own folder. */
   variables(folder: string): Record<string, string>;
+  /** The processes for which the driver has begun a dump. */
+  dumped: Set<number>;
   /** Once the program has ended. */
   finish(): void;
 };
@@ -94,7 +97,8 @@ export function prepareRescue(
 ): Rescue {
   const prefix = prefixOf(out);
   const plain = { VRAMSCOPE_RESCUE: options.rescue === false ? "" : prefix };
-  if (!options.rescueWeights) return { variables: () => plain, finish: () => {} };
+  const dumped = new Set<number>();
+  if (!options.rescueWeights) return { variables: () => plain, dumped, finish: () => {} };
   if (parseAllocConf(allocConfText((options.env ?? process.env) as Record<string, string>)).expandable) {
     throw new VramscopeError(
       "--rescue-weights can't work with PyTorch's expandable_segments:True, as the driver leaves that memory out of its core dump: drop one of the two",
@@ -102,7 +106,7 @@ export function prepareRescue(
   }
   const dumps = makeDumpFolder(prefix);
   // Files go while we look, and watches run out. The program and its report matter more than either.
-  const keep = () => attempt(() => keepFirstDumps(dumps));
+  const keep = () => attempt(() => keepFirstDumps(dumps, dumped));
   const watcher = attempt(() => watch(dumps, keep).on("error", keep));
   const timer = setInterval(() => {
     keep();
@@ -122,7 +126,9 @@ export function prepareRescue(
         CUDA_COREDUMP_GENERATION_FLAGS: DUMP_FLAGS,
       };
     },
+    dumped,
     finish() {
+      keep();
       clearInterval(timer);
       watcher?.close();
       attempt(() => rmSync(dumps, { recursive: true, force: true, maxRetries: 3 }));

@@ -3,6 +3,7 @@
 // learns of that only when it synchronizes. FAKE_DRIVER=hidden makes no ioctl that can be seen, as under WSL.
 #include <dlfcn.h>
 #include <elf.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -109,12 +110,11 @@ INTERNAL const char* dump_path(void) {
   return path;
 }
 
-// A second fault: the driver begins another dump in the same place, and gives it up. The first would have taken a while.
+// A second fault after which the dump is gone from its place. The dump would have taken a while to write.
 INTERNAL void drop_core(const char* path) {
   struct stat status;
   for (int tries = 0; tries < 1000 && (stat(path, &status) || !S_ISDIR(status.st_mode)); tries++) usleep(10000);
-  FILE* file = fopen(path, "w");
-  if (file) fclose(file), unlink(path);
+  unlink(path);
 }
 
 // A core dump that holds the host memory last registered. The context lives on.
@@ -131,6 +131,7 @@ INTERNAL void dump_core(const char* path) {
 int cuLaunchKernel(const char* function) {
   if (!strcmp(function, "dumps_core")) dump_core(dump_path());
   if (!strcmp(function, "drops_core")) drop_core(dump_path());
+  if (!strcmp(function, "crashes_driver")) raise(SIGSEGV);
   if (!dead && strstr(function, "bad")) dead = strstr(function, "assert") ? 710 : 700;
   return 0;
 }

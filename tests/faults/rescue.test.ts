@@ -150,6 +150,18 @@ describe.skipIf(!TORCH)("--rescue-weights", () => {
     const { stdout, find } = run([doubles.compile(program("resumed.c")), kernel], ["--rescue-weights"]);
     expect(stdout).toBe("719\n");
     expect(find("fault")).toMatchObject({ exact: true, kernel: "dumps_core", site: { line: 10 } });
+    expect(find("fault-unplaced")).toBeUndefined();
+  });
+
+  it("reports a dumped fault that the process did not live to hear of", () => {
+    const command = [doubles.compile(program("resumed.c")), "crashes_driver"];
+    const { signal, stderr, findings } = run(command, ["--rescue-weights"]);
+    expect(signal).toBe("SIGSEGV");
+    expect(stderr).toMatch(/^\s*error: The GPU faulted/);
+    expect(findings[0]).toMatchObject({
+      id: "fault-unplaced",
+      fixes: [expect.stringContaining(`vramscope run -- ${command.join(" ")}`)],
+    });
   });
 
   it("refuses, before the program starts, memory that a dump does not hold", () => {

@@ -80,15 +80,24 @@ describe("faults", { skip: noGpu, concurrency: true }, () => {
   const training = program("crash_training.py");
 
   it("rescues a model and its optimizer bit for bit", async (t) => {
-    const { fault, stdout } = await rescuesWeights(t, "training", [training, "COPY"]);
+    const { fault, stdout } = await rescuesWeights(t, "training", [training, "COPY", "label"]);
     assertAt(fault, training, "fault", "assert-label-range", /in step 4/, /50 classes/);
     assert.equal(stdout.trim().split("\n").length, 3, "the program ran on with a bad loss");
   });
 
-  it("rescues them after an illegal address with a warning, though an assert follows it", async (t) => {
+  it("rescues them after an illegal address, with a warning", async (t) => {
     const { fault, find } = await rescuesWeights(t, "training-stray", [training, "COPY", "stray"]);
     assertAt(fault, training, "stray", "illegal-access");
     assert.match(find("rescue-weights").evidence.join(), /stray write/);
+  });
+
+  it("never loses a fault, or blames the second, where another follows the dump", async (t) => {
+    const command = [PYTHON, training, join(scratch(), "copy.pt"), "stray", "label"];
+    const { report, signal } = await inTurn(() => record("fault-twice", command, { flags: ["--rescue-weights"] }));
+    const [first] = report.findings;
+    t.diagnostic(`${first.title}; ended by ${signal ?? "itself"}`);
+    for (const { id, file } of report.findings) if (id === "rescue-weights" && file) rmSync(file);
+    if (first.id !== "fault-unplaced") assertAt(first, training, "stray", "illegal-access");
   });
 
   const torchrun = async (file: string) => [

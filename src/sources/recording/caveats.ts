@@ -1,5 +1,6 @@
 // What a recording has to say of itself: what is missing from it, and why.
 import type { Finding } from "../../contract.js";
+import { shellQuote } from "../../util/quote.js";
 import type { RawRun } from "./format.js";
 import type { Reduced } from "./reducer.js";
 
@@ -10,6 +11,21 @@ const warning = (id: string, title: string, evidence: string[], fixes: string[] 
   evidence,
   fixes,
 });
+
+function unheardFaults({ manifest: { dumped = [], command } }: RawRun, reduced: Reduced[]): Finding[] {
+  const unheard = dumped.filter((pid) => !reduced.some(({ timeline }) => timeline.pid === pid && timeline.fault));
+  return unheard.slice(0, 1).map((pid) => ({
+    id: "fault-unplaced",
+    severity: "error",
+    title: "The GPU faulted, and the recording doesn't say where",
+    evidence: [
+      `The driver began a core dump for process ${pid}, whose recording ends before any call reported the fault.`,
+      "After its dump the driver lets the GPU run on, and a second fault can then crash the process inside the driver.",
+    ],
+    fixes: [`Without --rescue-weights the first fault is named: ${shellQuote(["vramscope", "run", "--", ...command])}`],
+    pid,
+  }));
+}
 
 function ofRun({ manifest, cut }: RawRun, reduced: Reduced[]): Finding[] {
   const findings: Finding[] = [];
@@ -125,5 +141,5 @@ export function caveats(raw: RawRun, reduced: Reduced[]): Finding[] {
       .reverse()
       .map((finding) => [finding.title, finding]),
   );
-  return [...ofRun(raw, reduced), ...[...byTitle.values()].reverse()];
+  return [...(raw.cut ? [] : unheardFaults(raw, reduced)), ...ofRun(raw, reduced), ...[...byTitle.values()].reverse()];
 }

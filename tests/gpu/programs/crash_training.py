@@ -1,4 +1,4 @@
-"""crash_training.py COPY [stray]: a bad label, or a stray write, in the fourth step. COPY gets the state before it."""
+"""crash_training.py COPY [stray] [label]: a stray write or a bad label in step 4. COPY gets the state before it."""
 import sys
 
 import torch
@@ -15,7 +15,7 @@ for step in range(5):
     if step == 3 and "stray" in sys.argv:
         nowhere = torch._C._construct_storage_from_data_pointer(tokens.data_ptr() + 2**40, tokens.device, 4096)
         torch.empty(0, device="cuda").set_(nowhere).index_fill_(0, tokens, 1)  # MARK stray
-    loss = nn.functional.cross_entropy(model(tokens), tokens + 50 * (step == 3))  # MARK fault
+    loss = nn.functional.cross_entropy(model(tokens), tokens + 50 * (step == 3 and "label" in sys.argv))  # MARK fault
     print(loss.item())
     loss.backward()
     optimizer.step()
