@@ -96,14 +96,9 @@ VS_COLD static uint16_t find_step(struct trail* trail, void* frame, uint32_t par
 VS_INLINE const struct vs_sighting* follow(struct trail* trail, uint16_t* guess, void* frame, uint32_t parent,
                                            enum vs_modules modules) {
   if (VS_RARELY(!fits(trail, *guess, frame, parent))) *guess = find_step(trail, frame, parent, modules);
-  return &trail->steps[trail->last = *guess].frame;
-}
-
-// Fetches the steps that the next free and the next stack will probably need, while the program runs its operator.
-VS_INLINE void look_ahead(const struct trail* trail) {
-  __builtin_prefetch(&trail->steps[trail->steps[trail->last].next_alone]);
-  unsigned next = trail->steps[trail->last_in_stack].next_in_stack;
-  for (unsigned ahead = 0; ahead < 12; ahead += 2) __builtin_prefetch(&trail->steps[(next + ahead) % TRAIL]);
+  const struct step* step = &trail->steps[trail->last = *guess];
+  __builtin_prefetch(step + 2);
+  return &step->frame;
 }
 
 VS_INLINE uint8_t* level_at(struct memory* memory, void* frame) {
@@ -162,7 +157,6 @@ VS_INLINE uint32_t walk(void* top, uint32_t root, bool with_modules) {
       known->frame = vs_look_up(known->address, parent, VS_NO_MODULES);
     }
   }
-  if (with_modules) look_ahead(trail);
   memory->depth = found.depth;
   return memory->levels[found.depth].frame.node;
 }
@@ -198,9 +192,7 @@ VS_HOT uint32_t vs_python_frame(void) {
   struct trail* trail = &thread->trail;
   struct step* last = &trail->steps[trail->last];
   if (fits(trail, trail->last, frame, ALONE)) return last->frame.node;
-  uint32_t node = follow(trail, &last->next_alone, frame, ALONE, VS_NO_MODULES)->node;
-  __builtin_prefetch(&trail->steps[trail->steps[trail->last].next_alone]);
-  return node;
+  return follow(trail, &last->next_alone, frame, ALONE, VS_NO_MODULES)->node;
 }
 
 uint32_t vs_python_stack_plain(uint32_t parent) {
