@@ -92,6 +92,7 @@ int cuMemHostRegister_v2(void* address, size_t size) { return registered = addre
 int cuMemHostGetDevicePointer_v2(void** on_device, void* on_host) { return *on_device = on_host, 0; }
 int cuStreamCreate(void** stream) { return !(*stream = (void*)(uintptr_t)take(2 * MIB)); }
 int cuStreamIsCapturing(void* stream, int* status) { return (void)stream, *status = 0; }
+int cuModuleUnload(void) { return 0; }
 int cuFuncGetName(const char** name, const char* function) { return *name = function, 0; }
 
 int cuFuncGetParamInfo(void* function, size_t index, size_t* offset, size_t* size) {

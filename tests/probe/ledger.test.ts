@@ -93,6 +93,12 @@ describe("the evidence of a fault", () => {
     expect(await evidence(kernels, ["--mark", "all"])).toMatchObject({ running: [second], unmarked: [] });
   });
 
+  it.each(["module", "context"])("marks a kernel that takes over a safe one's handle once its %s is gone", (how) => {
+    const reloaded = join(ROOT, "tests/probe/programs/reloaded.c");
+    const { findings } = record([compile(reloaded), SAFE, how], { env }).report;
+    expect(findings[0]).toMatchObject({ exact: true, kernel: "bad", site: { line: markedLine(reloaded, "fault") } });
+  });
+
   it("has an assert's text once, and leaves the driver's printing alone", async () => {
     const { fault, stderr } = await evidence(["a", "bad_assert", "c"]);
     const line = (thread: number) =>

@@ -12,6 +12,7 @@ int cuMemCreate(uint64_t* handle, size_t size, const int* properties, uint64_t f
 int cuMemMap(uint64_t address, size_t size, size_t offset, uint64_t handle, uint64_t flags);
 int cuMemHostAlloc(void** address, size_t size, unsigned flags);
 int cuStreamCreate(void** stream, unsigned flags);
+int cuModuleUnload(void* module);
 int cuCtxSynchronize(void);
 int cuLaunchKernel(const char* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void* stream,
                    void** parameters, void** extra);
