@@ -43,6 +43,28 @@ describe("in any loop", () => {
     );
   });
 
+  it("the scratch space of the call that made them is no part of what piled up", () => {
+    const calls = fc.record({ scratches: fc.integer({ min: 1, max: 3 }), early: fc.boolean(), small: fc.boolean() });
+    fc.assert(
+      fc.property(loops, calls, (loop, { scratches, early, small }) => {
+        const size = small ? 512 : MIB;
+        const program = play(loop, (program, turn) => {
+          const scratchSize = (128 + loop.sizes[turn % loop.sizes.length]) * MIB;
+          const scratch = Array.from({ length: scratches }, () => program.make(50, scratchSize));
+          if (early) program.free(...scratch);
+          program.make(50, size);
+          if (!early) program.free(...scratch);
+        });
+        const piled = leaksOf(program).map((leak) => /(\d+) MiB piled up over (\d+)/.exec(textOf(leak))?.slice(1));
+        expect(piled).toHaveLength(small ? 0 : 1);
+        for (const [mib, steps] of piled as string[][]) {
+          expect(mib).toBe(steps);
+          expect(loop.turns - Number(mib)).toBeOneOf([0, 1]);
+        }
+      }),
+    );
+  });
+
   it("a queue, a list that is emptied and a warm-up are no leaks", () => {
     const kinds = fc.constantFrom("queue", "emptied", "warm-up");
     fc.assert(

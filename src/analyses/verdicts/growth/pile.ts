@@ -9,7 +9,7 @@ const JOIN_DISTANCE = 2000;
 
 export type Pile = {
   stack: number;
-  /** All of the stack's blocks, and those alive when it first had the most. */
+  /** All of the stack's blocks, and those alive when it first had the most, less its scratch space. */
   made: Uint32Array;
   kept: number[];
   /** The most blocks that the stack made from one kept block to the next. */
@@ -25,22 +25,38 @@ export type Pile = {
   wasSaved: boolean;
 };
 
+/**
+ * One call may make both what is kept and scratch space, and the last turn's scratch is still alive when the stack has
+ * the most. It is far larger than what the turns before have left, and like what they have freed.
+ */
+function withoutScratch(size: Float64Array, alive: number[], lastTurn: number, largestFreed: number): number[] {
+  const end = countBelow(alive.length, (index) => alive[index], lastTurn);
+  if (end < 2) return alive;
+  const largestLeft = size[largest(alive.slice(end >> 2, end), (block) => size[block]) as number];
+  return alive.filter((block, at) => at < end || size[block] <= 2 * largestLeft || size[block] > 2 * largestFreed);
+}
+
 export function pileOf({ series, subject }: Context, stack: number): Pile {
   const { timeline } = subject;
-  const { born, died, role } = timeline.blocks;
+  const { born, died, role, size } = timeline.blocks;
   const made = series.of(stack);
   const to = born[series.mostAliveAt[stack]];
-  const kept: number[] = [];
-  let [widestGap, last, saved] = [1, -1, 0];
+  const alive: number[] = [];
+  let widestGap = 1;
+  let last = -1;
+  let largestFreed = 0;
   for (let at = 0; at < made.length && born[made[at]] <= to; at++) {
     const block = made[at];
-    if (died[block] <= to) continue;
+    if (died[block] <= to) {
+      largestFreed = Math.max(largestFreed, size[block]);
+      continue;
+    }
     // The oldest few may be keepsakes from long before the pile began.
-    if (kept.length > series.mostAlive[stack] / 4) widestGap = Math.max(widestGap, at - last);
-    if (isSaved(role[block])) saved++;
-    kept.push(block);
+    if (alive.length > series.mostAlive[stack] / 4) widestGap = Math.max(widestGap, at - last);
+    alive.push(block);
     last = at;
   }
+  const kept = withoutScratch(size, alive, made[Math.max(last - 2 * widestGap, 0)], largestFreed);
   const typical = kept[kept.length >> 1];
   return {
     stack,
@@ -53,7 +69,7 @@ export function pileOf({ series, subject }: Context, stack: number): Pile {
     to,
     role: role[typical],
     released: died[typical],
-    wasSaved: saved > kept.length / 2,
+    wasSaved: kept.filter((block) => isSaved(role[block])).length > kept.length / 2,
   };
 }
 
