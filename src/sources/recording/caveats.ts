@@ -12,19 +12,25 @@ const warning = (id: string, title: string, evidence: string[], fixes: string[] 
   fixes,
 });
 
-function unheardFaults({ manifest: { dumped = [], command } }: RawRun, reduced: Reduced[]): Finding[] {
-  const unheard = dumped.filter((pid) => !reduced.some(({ timeline }) => timeline.pid === pid && timeline.fault));
-  return unheard.slice(0, 1).map((pid) => ({
-    id: "fault-unplaced",
-    severity: "error",
-    title: "The GPU faulted, and the recording doesn't say where",
-    evidence: [
-      `The driver began a core dump for process ${pid}, whose recording ends before any call reported the fault.`,
-      "After its dump the driver lets the GPU run on, and a second fault can then crash the process inside the driver.",
-    ],
-    fixes: [`Without --rescue-weights the first fault is named: ${shellQuote(["vramscope", "run", "--", ...command])}`],
-    pid,
-  }));
+/** Of a recording that is cut off, the fault may be in the missing part. */
+function unheardFault({ manifest: { dumped = [], command }, cut }: RawRun, reduced: Reduced[]): Finding[] {
+  const pid = dumped.find((each) => !reduced.some(({ timeline }) => timeline.pid === each && timeline.fault));
+  if (cut || pid === undefined) return [];
+  return [
+    {
+      id: "fault-unplaced",
+      severity: "error",
+      title: "The GPU faulted, and the recording doesn't say where",
+      evidence: [
+        `The driver began a core dump for process ${pid}, whose recording ends before any call reported the fault.`,
+        "After its dump the driver lets the GPU run on, and a second fault can then crash the process inside the driver.",
+      ],
+      fixes: [
+        `Without --rescue-weights the first fault is named: ${shellQuote(["vramscope", "run", "--", ...command])}`,
+      ],
+      pid,
+    },
+  ];
 }
 
 function ofRun({ manifest, cut }: RawRun, reduced: Reduced[]): Finding[] {
@@ -141,5 +147,5 @@ export function caveats(raw: RawRun, reduced: Reduced[]): Finding[] {
       .reverse()
       .map((finding) => [finding.title, finding]),
   );
-  return [...(raw.cut ? [] : unheardFaults(raw, reduced)), ...ofRun(raw, reduced), ...[...byTitle.values()].reverse()];
+  return [...unheardFault(raw, reduced), ...ofRun(raw, reduced), ...[...byTitle.values()].reverse()];
 }
