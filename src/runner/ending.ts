@@ -1,7 +1,9 @@
 // How the program ended, and ending the same way.
+
 import type { ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { constants } from "node:os";
+import { attempt } from "../util/attempt.js";
 import { exitAtOnce, loadGlibc } from "../util/native.js";
 import { SIGRTMIN } from "./signals.js";
 
@@ -23,11 +25,7 @@ const signalNumber = (name: string): number =>
   constants.signals[name as NodeJS.Signals] ?? SIGRTMIN + Number(name.slice("SIGRTMIN".length));
 
 function loadWaitpid(): ((pid: number, status: Int32Array, options: number) => number) | null {
-  try {
-    return loadGlibc().func("int waitpid(int, void*, int)");
-  } catch {
-    return null;
-  }
+  return attempt(() => loadGlibc().func("int waitpid(int, void*, int)"));
 }
 
 /**

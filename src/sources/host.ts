@@ -1,5 +1,7 @@
 // The kernel's files. They vanish and refuse all the time, so each reader returns "nothing" instead of throwing.
+
 import { closeSync, openSync, readdirSync, readlinkSync, readSync } from "node:fs";
+import { attempt } from "../util/attempt.js";
 
 /** VRAMSCOPE_ROOT names the folder under which a container has the host's /proc, /sys, /dev, /etc and /var. */
 export const hostRoot = (): string => (process.env.VRAMSCOPE_ROOT ?? "").replace(/\/+$/, "");
@@ -27,19 +29,11 @@ export function readHostFile(path: string): string | null {
 }
 
 export function listHostFolder(path: string): string[] | null {
-  try {
-    return readdirSync(hostPath(path));
-  } catch {
-    return null;
-  }
+  return attempt(() => readdirSync(hostPath(path)));
 }
 
 export function readHostLink(path: string): string | null {
-  try {
-    return readlinkSync(hostPath(path));
-  } catch {
-    return null;
-  }
+  return attempt(() => readlinkSync(hostPath(path)));
 }
 
 /** The machine's memory, for a device that has none of its own. */

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { attempt } from "../../util/attempt.js";
 import { loadKoffi, type NativeLibrary } from "../../util/native.js";
 
 export type Tell = (facts: object) => void;
@@ -12,11 +13,7 @@ export function loadLibrary(files: { linux: string; windows: string; macos?: str
   // Windows would look for a bare name in the current folder too.
   const file =
     platform === "win32" ? join(system32(), files.windows) : platform === "darwin" ? files.macos : files.linux;
-  try {
-    return file ? koffi.load(file) : null;
-  } catch {
-    return null;
-  }
+  return attempt(() => (file ? koffi.load(file) : null));
 }
 
 /** The C string that `fill` writes into a buffer. */

@@ -1,10 +1,12 @@
 // The packed file: a magic line, then sections, each a kind, a stream, a length and gzipped bytes. All definitions
 // come before any events, and each chunk is a section of its own, so a file that is cut off reads up to the cut.
+
 import { closeSync, openSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { promisify } from "node:util";
 import { constants, gunzipSync, gzip } from "node:zlib";
 import * as v from "valibot";
 import { fileError, VramscopeError } from "../../errors.js";
+import { attempt } from "../../util/attempt.js";
 import { formatSize, GIB } from "../../util/size.js";
 import type { Progress } from "../source.js";
 import { FORMAT_VERSION, Lookups, Manifest, noLookups, type RawRun } from "./format.js";
@@ -54,11 +56,7 @@ export async function writeRecording(path: string, { manifest, streams }: RawRun
 }
 
 function parseJson<T extends v.GenericSchema>(schema: T, bytes: Buffer): v.InferOutput<T> | null {
-  try {
-    return v.parse(schema, JSON.parse(bytes.toString()));
-  } catch {
-    return null;
-  }
+  return attempt(() => v.parse(schema, JSON.parse(bytes.toString())));
 }
 
 export function parseRecording(bytes: Buffer, name: string, onProgress: Progress = () => {}): RawRun {

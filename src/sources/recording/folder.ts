@@ -1,9 +1,11 @@
 // A run as it lies on disk while the program runs: run.json, a folder for each stream, and the probes' reasons for
 // switching off. It can be read at any moment, and stays behind if vramscope itself is killed.
+
 import { readdirSync, readFileSync, readlinkSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import * as v from "valibot";
 import { VramscopeError } from "../../errors.js";
+import { attempt } from "../../util/attempt.js";
 import {
   CHUNK_BYTES,
   EVENT_BYTES,
@@ -23,11 +25,7 @@ const CHECKPOINT = "checkpoint";
 export type Checkpoint = { nextChunk: number; definitions: string; events: Uint8Array };
 
 function readOrNull(path: string): Buffer | null {
-  try {
-    return readFileSync(path);
-  } catch {
-    return null;
-  }
+  return attempt(() => readFileSync(path));
 }
 
 /** By pid, then by image. Intl.Collator would add 10 ms to every run. */
