@@ -23,7 +23,7 @@ import {
   worker,
 } from "./workers.mjs";
 
-const WORKLOADS = ["resnet-16-autocast", "resnet-32-autocast", "lora", "generate", "x+1", "graph", "nccl"];
+const WORKLOADS = ["resnet-16-autocast", "resnet-32-autocast", "lora", "experts", "generate", "x+1", "graph", "nccl"];
 const TURN_SECONDS = 0.2;
 const { values, positionals } = parseArgs({
   options: {

@@ -64,6 +64,32 @@ def small_network() -> Step:
     return training(on_two_ranks(model), lambda net: net(batch).square().mean(), optimizer, False)
 
 
+class Experts(torch.nn.Module):
+    """Each token goes to two of 16 experts. Many of its kernels index, so they get marks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.router = torch.nn.Linear(256, 16)
+        self.experts = torch.nn.ModuleList(
+            torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.SiLU(), torch.nn.Linear(512, 256))
+            for _ in range(16)
+        )
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        weights, chosen = self.router(tokens).softmax(-1).topk(2)
+        mixed = torch.zeros_like(tokens)
+        for number, expert in enumerate(self.experts):
+            rows, slots = torch.where(chosen == number)
+            mixed.index_add_(0, rows, expert(tokens[rows]) * weights[rows, slots, None])
+        return tokens + mixed
+
+
+def experts() -> Step:
+    model, tokens = torch.nn.Sequential(Experts(), Experts()).cuda(), torch.randn(512, 256, device="cuda")
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+    return training(model, lambda net: net(tokens).square().mean(), optimizer, False)
+
+
 def generate() -> Step:
     model, prompt = new_gpt2().eval(), torch.randint(50257, (1, 16), device="cuda")
     return lambda: model.generate(prompt, min_new_tokens=4, max_new_tokens=4, do_sample=False, pad_token_id=0)
@@ -99,6 +125,7 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "resnet-16-autocast": lambda: resnet(16, True),
     "resnet-32-autocast": lambda: resnet(32, True),
     "lora": lambda: gpt2((4, 128), with_lora),
+    "experts": experts,
     "generate": generate,
     "graph": graph,
     "x+1": tiny,
