@@ -76,7 +76,7 @@ type Failure = {
   limit?: { kind: "card" | "capacity" | "fraction" | "pool" | "host"; bytes: number | null };
   /** From a recording that ran out of memory: the ledger at the failing request. */
   ledger?: Ledger;
-  /** The tensor that could not be made. */
+  /** The tensor that could not be made. Its `bytes` is 0 where the size is unknown, as for a context or a launch. */
   request?: Tensor;
   /** Under OpenCL, the kernel whose launch failed. */
   kernel?: string;

@@ -77,6 +77,7 @@ export type OutOfMemory = {
   tick: number;
   device: number;
   owner: string;
+  /** 0 where the size was not given. */
   bytes: number;
   shape?: Shape;
   stack: number;

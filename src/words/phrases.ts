@@ -59,6 +59,10 @@ export const shapeText = ({ dtype, shape }: Pick<Tensor, "dtype" | "shape">): st
 export const sized = (tensor: Omit<Tensor, "site">): string =>
   formatSize(tensor.bytes) + (tensor.shape ? ` (${shapeText(tensor)})` : "");
 
+/** A failed request has 0 bytes where its size was not given. */
+export const requestWords = (request: Omit<Tensor, "site">): string =>
+  request.bytes ? `for ${sized(request)}` : "of unknown size";
+
 const PHASES = { forward: "forward pass", backward: "backward pass", optimizer: "optimizer's update" };
 
 /** "in the backward pass of step 4", or "" where neither is known. */

@@ -8,7 +8,7 @@ import { recorded } from "./verdicts-support.js";
 const fill = async (name: string, gib: number) =>
   (await recorded(name, [PYTHON, program("oom_full_card.py"), String(gib)])).report.findings;
 
-it("a full card is the program's own doing, or another process's", { skip: noGpu }, async () => {
+it("a full card is the program's own doing, or another process's", { skip: noGpu }, async (t) => {
   const alone = await fill("oom_whole_card", 8);
   const ballast = answering([program("ballast.py")]);
   try {
@@ -20,6 +20,13 @@ it("a full card is the program's own doing, or another process's", { skip: noGpu
       [["oom-leak"], ["oom-other-process"], ["oom-huge-request"]],
     );
     assert.match(crowded[0].evidence.join("\n"), /Other processes on the card: pid \d+ [\d.]+ GiB/);
+
+    await ballast.ask(64 * MIB);
+    const [{ id, evidence }] = await fill("oom_no_context", 1);
+    t.diagnostic(evidence.join(" | "));
+    assert.equal(id, "oom-other-process");
+    assert.match(evidence[0], /^A request of unknown size failed at oom_full_card.py:6/);
+    assert.doesNotMatch(evidence.join("\n"), /\b0 B/);
   } finally {
     ballast.close();
   }

@@ -93,8 +93,9 @@ export class Program {
     this.timeline.steps.push({ tick: this.builder.tick(), number: this.timeline.steps.length + 1 });
   }
 
+  /** With 0 bytes it is the driver's own request. */
   fail(line: number, bytes: number, cardFreeBytes: number | null, others: { pid: number; bytes: number }[] = []): void {
-    const oom = { device: 0, owner: "torch", bytes, stack: this.stack(line), cardFreeBytes, others };
+    const oom = { device: 0, owner: bytes ? "torch" : "driver", bytes, stack: this.stack(line), cardFreeBytes, others };
     this.timeline.ooms.push({ tick: this.builder.tick(), ...oom });
   }
 

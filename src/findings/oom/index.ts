@@ -7,7 +7,7 @@ import type { Draft } from "../../model/fix.js";
 import { shapeFields } from "../../model/shapes.js";
 import type { OutOfMemory } from "../../model/timeline.js";
 import { largest } from "../../util/collections.js";
-import { counted, quoted, sized } from "../../words/phrases.js";
+import { counted, quoted, requestWords } from "../../words/phrases.js";
 import { findCause } from "../causes/registry.js";
 import { ledgerLine, lineEvidence, shrinkLine, topLines } from "./shares.js";
 
@@ -43,7 +43,7 @@ export function survivedFinding({ timeline, device }: Subject, fatal?: OutOfMemo
     severity: "note",
     title: `${counted(survived.length, "request")} for memory failed, and the program went on`,
     evidence: [
-      `${survived.length > 1 ? "The largest" : "It"} was for ${sized({ ...worst, ...shapeFields(worst.shape) })}, at ${quoted(site)}`,
+      `${survived.length > 1 ? "The largest" : "It"} was ${requestWords({ ...worst, ...shapeFields(worst.shape) })}, at ${quoted(site)}`,
     ],
     fixes: [],
     ...(site && { site }),

@@ -13,7 +13,7 @@ import { shapeFields } from "../../model/shapes.js";
 import type { OutOfMemory } from "../../model/timeline.js";
 import { formatSize, MIB } from "../../util/size.js";
 import { ownerName, roleLabel } from "../../words/labels.js";
-import { limitWords, place, sized } from "../../words/phrases.js";
+import { limitWords, place, requestWords } from "../../words/phrases.js";
 import { type Blaming, pileOf } from "../blamed.js";
 import { findCause } from "../causes/registry.js";
 import type { Leak } from "../leak/leak.js";
@@ -30,6 +30,8 @@ type Verdict = Pick<Draft<"oom">, "evidence" | "fixes" | "holder"> & {
   says: string;
   site?: Site | null;
 };
+
+const LOOK_AT_THE_CARD = ["See which processes use the GPU: vramscope status", "Check the driver: vramscope doctor"];
 
 function othersLines({
   oom: { others, unidentified, cardFreeBytes, bytes: request },
@@ -56,6 +58,10 @@ const needWords = ({ need, isLowerBound }: Failure): string => `${isLowerBound ?
 function limitLine(failure: Failure): string {
   const { subject, oom, room, plan, isLowerBound } = failure;
   const { kind, bytes } = room.limit;
+  if (oom.owner === "driver") {
+    const free = oom.cardFreeBytes === null ? "" : ` Just after, the card had ${formatSize(oom.cardFreeBytes)} free.`;
+    return `The driver doesn't say how much it takes for a context, or for a kernel's code and stack.${free}`;
+  }
   const { totalBytes, realBytes } = subject.device;
   const left = `${formatSize(room.bytes)} for ${ownerName(oom.owner) || "the program"}`;
   const card = `The card has ${formatSize((kind === "capacity" ? realBytes : totalBytes) ?? 0)}`;
@@ -117,6 +123,7 @@ function lineFixes({ subject, oom, room, ledger }: Failure): string[] {
   if (makesWeights(subject, oom.stack)) return weightFixes(subject, oom);
   const [top] = topLines(ledger);
   if (top?.[1] > oom.bytes) return [shrinkLine(top)];
+  if (!oom.bytes) return LOOK_AT_THE_CARD;
   const parts = room.bytes > room.live ? Math.ceil((2 * oom.bytes) / (room.bytes - room.live)) : 0;
   const failing = place(subject.timeline.stacks.lineOf(oom.stack));
   return [`Compute ${failing} in ${parts ? `${parts} or more ` : ""}chunks, and reduce each before the next.`];
@@ -166,6 +173,14 @@ function byCapacity(failure: Failure): Verdict {
   };
 }
 
+/** The driver could not start, and no other process is known to be the reason. */
+const WITHOUT_CONTEXT: Verdict = {
+  id: "oom-capacity",
+  says: "no context could be made, and the recording doesn't show why",
+  evidence: [],
+  fixes: LOOK_AT_THE_CARD,
+};
+
 function byHugeRequest(failure: Failure): Verdict {
   const { subject, oom, room, plan } = failure;
   const sizes = oom.shape?.sizes ?? [];
@@ -183,12 +198,12 @@ function byHugeRequest(failure: Failure): Verdict {
 }
 
 function byOthers(failure: Failure): Verdict {
-  const { room, isLowerBound } = failure;
+  const { oom, room, isLowerBound } = failure;
   const alone = `With the card to itself, it would have ${formatSize(room.bytes + room.others)}.`;
   return {
     id: "oom-other-process",
     says: `other processes are using ${formatSize(room.others)} of ${limitWords(room.limit)}`,
-    evidence: [isLowerBound ? `${alone} Whether the whole step fits in that is not known.` : alone],
+    evidence: [isLowerBound || !oom.bytes ? `${alone} Whether the whole step fits in that is not known.` : alone],
     fixes: [...findCause("oom-other-process").fixes, ...measuring(failure)],
   };
 }
@@ -208,8 +223,9 @@ export function postMortem(subject: Subject, trends: Trends, oom: OutOfMemory, l
   const { ledger, room, plan, callers } = failure;
   const request = { ...shapeFields(oom.shape), bytes: oom.bytes, site: callers.lineOf(oom.stack) };
   const cause = causeOf(failure);
+  const hasStarted = oom.owner !== "driver" || ledgerTotal(ledger) > 0;
   const verdicts = {
-    "oom-capacity": byCapacity,
+    "oom-capacity": hasStarted ? byCapacity : () => WITHOUT_CONTEXT,
     "oom-huge-request": byHugeRequest,
     "oom-other-process": byOthers,
     "oom-fragmentation": byFragmentation,
@@ -229,10 +245,10 @@ export function postMortem(subject: Subject, trends: Trends, oom: OutOfMemory, l
     cause: id,
     title: `Out of ${room.limit.kind === "host" ? "system" : "GPU"} memory: ${says}`,
     evidence: [
-      `A request for ${sized(request)} failed at ${callers.describe(oom.stack)}`,
+      `A request ${requestWords(request)} failed at ${callers.describe(oom.stack)}`,
       limitLine(failure),
       ...evidence,
-      ledgerLine(ledger),
+      ...(hasStarted ? [ledgerLine(ledger)] : []),
       ...othersLines(failure),
     ],
     fixes,
@@ -242,8 +258,7 @@ export function postMortem(subject: Subject, trends: Trends, oom: OutOfMemory, l
     ledger,
     request,
     limit: room.limit,
-    needBytes: failure.need,
-    needIsLowerBound: failure.isLowerBound,
+    ...(oom.bytes > 0 && { needBytes: failure.need, needIsLowerBound: failure.isLowerBound }),
     ...(typeof cause !== "string" && { pile: pileOf(subject, cause.blocks) }),
     ...(plan &&
       typeof cause === "string" && {

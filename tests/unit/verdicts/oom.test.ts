@@ -101,6 +101,44 @@ describe("on a card of 16 GiB, the cause is", () => {
   });
 });
 
+describe("a request of the driver's own gets no size and no need", () => {
+  function unsized(program: Program) {
+    const finding = died(program);
+    expect(textOf(finding)).toContain("A request of unknown size failed at train.py:9");
+    expect(textOf(finding)).not.toMatch(/\b0 B|needs|chunks/);
+    expect(finding).not.toHaveProperty("needBytes");
+    return finding;
+  }
+
+  it("when another process leaves no room for a context", () => {
+    const program = new Program();
+    program.fail(9, 0, 40 * MIB, [{ pid: 4242, bytes: 15 * GIB }]);
+    expect(unsized(program).id).toBe("oom-other-process");
+  });
+
+  it("when a context fails on an empty card, which nothing is said to have filled", () => {
+    const program = new Program();
+    program.fail(9, 0, 16 * GIB - 4 * MIB);
+    const finding = unsized(program);
+    expect(finding.title).toContain("no context could be made");
+    expect(textOf(finding)).toContain("the card had 16 GiB free");
+  });
+
+  it("when tensors leave no room for a launch", () => {
+    const program = new Program();
+    hold(program, 3, 16 * GIB - 8 * MIB);
+    program.fail(9, 0, 8 * MIB);
+    expect(unsized(program).fixes).toEqual([expect.stringContaining("holds 16 GiB: train.py:3")]);
+  });
+
+  it("when the program goes on", () => {
+    const program = new Program();
+    hold(program, 3, GIB);
+    program.fail(9, 0, 8 * MIB);
+    expect(textOf(only(findingsOf(program.run(0)), "oom-survived"))).toContain("It was of unknown size");
+  });
+});
+
 it("blames the host's OOM killer, even where no GPU was used", () => {
   const findings = findingsOf({
     ...new Program().run(),
