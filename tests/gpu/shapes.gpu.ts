@@ -51,7 +51,9 @@ describe("shapes and the tensors' own peak", { skip: noGpu, concurrency: true },
     }
   }
 
-  for (const [name, setting] of Object.entries({ default: "", expandable: "expandable_segments:True" })) {
+  // With no limit, an expandable segment takes the whole card before the request fails, and starves the other checks.
+  const expandable = "expandable_segments:True,per_process_memory_fraction:0.25";
+  for (const [name, setting] of Object.entries({ default: "", expandable })) {
     it(`every way to size a block, and a request that fails, with ${name} segments`, async () => {
       const run = await recorded(`ways_${name}`, [SHAPES, "cuda"], { PYTORCH_CUDA_ALLOC_CONF: setting });
       assert.deepEqual(markedShapes(run.timeline), EXPECTED_SHAPES);
