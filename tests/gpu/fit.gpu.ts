@@ -58,14 +58,14 @@ describe("fit", { skip: noGpu, concurrency: true }, () => {
           if (await passes(limit)) high = limit;
           else low = limit;
         }
-        // Passing is not monotonic, so look on both sides of the edge that bisection found.
+        // Passing is not monotonic, so try tight itself, and look on both sides of the edge that bisection found.
+        await passes(between(tightBytes, tightBytes));
         const above = [1.01, 1.03, 1.06].map((factor) => safeBytes * factor);
         const below = Array.from(
           { length: 12 },
           (_, step) => liveBytes + ((safeBytes - liveBytes) * (step + 0.5)) / 12,
         );
-        for (const limit of [tightBytes, ...above, ...below])
-          if (Date.now() < DEADLINE) await passes(between(limit, limit));
+        for (const limit of [...above, ...below]) if (Date.now() < DEADLINE) await passes(between(limit, limit));
 
         const smallest = Math.min(...tried.filter((outcome) => outcome.passes).map(({ limit }) => limit));
         const figures = { liveBytes, recordedBytes, tightBytes, safeBytes, bisected: high, smallest };
