@@ -58,7 +58,7 @@ const needWords = ({ need, isLowerBound }: Failure): string => `${isLowerBound ?
 function limitLine(failure: Failure): string {
   const { subject, oom, room, plan, isLowerBound } = failure;
   const { kind, bytes } = room.limit;
-  if (oom.owner === "driver") {
+  if (!oom.bytes) {
     const free = oom.cardFreeBytes === null ? "" : ` Just after, the card had ${formatSize(oom.cardFreeBytes)} free.`;
     return `The driver doesn't say how much it takes for a context, or for a kernel's code and stack.${free}`;
   }
@@ -223,7 +223,7 @@ export function postMortem(subject: Subject, trends: Trends, oom: OutOfMemory, l
   const { ledger, room, plan, callers } = failure;
   const request = { ...shapeFields(oom.shape), bytes: oom.bytes, site: callers.lineOf(oom.stack) };
   const cause = causeOf(failure);
-  const hasStarted = oom.owner !== "driver" || ledgerTotal(ledger) > 0;
+  const hasStarted = oom.bytes > 0 || ledgerTotal(ledger) > 0;
   const verdicts = {
     "oom-capacity": hasStarted ? byCapacity : () => WITHOUT_CONTEXT,
     "oom-huge-request": byHugeRequest,

@@ -139,6 +139,13 @@ describe("a request of the driver's own gets no size and no need", () => {
   });
 });
 
+it("keeps the limit and the need of a sized request from a program that is named driver", () => {
+  const program = new Program();
+  program.fail(9, 20 * GIB, 15 * GIB);
+  program.timeline.ooms[0].owner = "driver";
+  expect(textOf(died(program))).toMatch(/The limit is the card.*it needs 20 GiB/);
+});
+
 it("blames the host's OOM killer, even where no GPU was used", () => {
   const findings = findingsOf({
     ...new Program().run(),
