@@ -55,13 +55,11 @@ export const roleWords = (role: string): string => roleLabel(role).name || "unkn
 export const shapeText = ({ dtype, shape }: Pick<Tensor, "dtype" | "shape">): string =>
   shape ? `${dtype} [${shape.join(", ")}]` : "";
 
-/** "1000 MiB (float32 [8, 4096, 8000])" */
-export const sized = (tensor: Omit<Tensor, "site">): string =>
-  formatSize(tensor.bytes) + (tensor.shape ? ` (${shapeText(tensor)})` : "");
-
-/** A failed request has 0 bytes where its size was not given. */
-export const requestWords = (request: Omit<Tensor, "site">): string =>
-  request.bytes ? `for ${sized(request)}` : "of unknown size";
+/** "for 1000 MiB (float32 [8, 4096, 8000])". A failed request has 0 bytes where its size was not given. */
+export function requestWords(request: Omit<Tensor, "site">): string {
+  if (!request.bytes) return "of unknown size";
+  return `for ${formatSize(request.bytes)}${request.shape ? ` (${shapeText(request)})` : ""}`;
+}
 
 const PHASES = { forward: "forward pass", backward: "backward pass", optimizer: "optimizer's update" };
 

@@ -2,7 +2,7 @@
 import { growsByNeed, isTensor, PREALLOCATING, TORCH } from "../../model/frameworks.js";
 import type { Frame } from "../../model/stacks.js";
 import type { Device, Layer, Timeline } from "../../model/timeline.js";
-import { allocConfText, parseAllocConf, roundUp } from "../../util/alloc-conf.js";
+import { allocConfOf, roundUp } from "../../util/alloc-conf.js";
 import { MIB } from "../../util/size.js";
 import { blocksWhere, mostHeld } from "../ledger/level.js";
 import { EXPANDABLE_SEGMENTS, edited } from "../replay/edits.js";
@@ -86,7 +86,7 @@ function peaksOf(timeline: Timeline, device: number, owner: string) {
 function torchNeed(timeline: Timeline, device: Device, resting: number): PoolNeed | null {
   const { live, reserved } = peaksOf(timeline, device.index, TORCH);
   // With no tensors seen, or under another allocator, there is nothing to replay: it counts as it was recorded.
-  if (parseAllocConf(allocConfText(timeline.environment)).async) return null;
+  if (allocConfOf(timeline).async) return null;
   if (live === 0 && (reserved === 0 || timeline.startTick === 0)) return null;
   const isCache = stacksWith(timeline, makesKvCache);
   const requests = allRequestsOf(timeline, device.index);

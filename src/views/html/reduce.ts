@@ -14,7 +14,7 @@ import { cardLimit } from "../../model/limit.js";
 import { trainingFacts } from "../../model/notes.js";
 import type { Stacks } from "../../model/stacks.js";
 import { type Blocks, NEVER, type Timeline } from "../../model/timeline.js";
-import { allocConfText, parseAllocConf } from "../../util/alloc-conf.js";
+import { allocConfOf } from "../../util/alloc-conf.js";
 import { countBelow, countUpTo } from "../../util/collections.js";
 import type { PaneData, StackData } from "./data.js";
 import { type GroupOf, ownLines, peakOf } from "./peaks.js";
@@ -185,7 +185,7 @@ export function reduce(
     device,
     limit: limitOf(timeline, analysed),
     lacks: timeline.lacks,
-    expandable: parseAllocConf(allocConfText(timeline.environment)).expandable,
+    expandable: allocConfOf(timeline).expandable,
     layers: timeline.layers,
     stacks: keepStacks(timeline.stacks, [blocks.stack, blocks.freeStack]),
     shapes: keepShapes(timeline.shapes, [blocks.shape, blocks.heldShape]),
